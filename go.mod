@@ -1,0 +1,3 @@
+module github.com/outbox-relay/outbox-relay
+
+go 1.26
