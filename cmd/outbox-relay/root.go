@@ -1,0 +1,66 @@
+package main
+
+import (
+	"fmt"
+	"log/slog"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/outbox-relay/outbox-relay/internal/config"
+	"github.com/outbox-relay/outbox-relay/internal/report"
+)
+
+// app holds what all commands share.
+type app struct {
+	configFile string
+	json       bool
+	// started is set once the command line has been accepted, so an earlier error is one of usage.
+	started bool
+}
+
+func (a *app) rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:           "outbox-relay",
+		Short:         "Publish the rows of a Postgres outbox table to Kafka",
+		Example:       "  outbox-relay init --config relay.yaml\n  outbox-relay run --config relay.yaml",
+		SilenceUsage:  true,
+		SilenceErrors: true,
+		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
+			if err := cmd.ValidateRequiredFlags(); err != nil {
+				return err
+			}
+			err := cmd.ValidateFlagGroups()
+			a.started = err == nil
+			return err
+		},
+	}
+	root.PersistentFlags().StringVarP(&a.configFile, "config", "c", "", "YAML config `FILE`; OUTBOX_RELAY_* variables override it")
+	root.PersistentFlags().BoolVar(&a.json, "json", false, "print the result, or the log, as JSON")
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w: see %s --help", err, cmd.CommandPath())
+	})
+	root.AddCommand(
+		a.versionCommand(),
+	)
+	return root
+}
+
+// print writes a command's result to standard output in the form that the user asked for.
+func (a *app) print(result report.Report) error {
+	return report.Print(os.Stdout, result, a.json)
+}
+
+func (a *app) startLogging(cfg config.Log) error {
+	var level slog.Level
+	if err := level.UnmarshalText([]byte(cfg.Level)); err != nil {
+		return config.Errorf("log.level: %w", err)
+	}
+	options := &slog.HandlerOptions{Level: level}
+	var handler slog.Handler = slog.NewTextHandler(os.Stderr, options)
+	if a.json || cfg.Format == "json" {
+		handler = slog.NewJSONHandler(os.Stderr, options)
+	}
+	slog.SetDefault(slog.New(handler))
+	return nil
+}

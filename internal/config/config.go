@@ -1,0 +1,130 @@
+// Package config turns a YAML file and the environment into one validated Config.
+package config
+
+import (
+	"fmt"
+	"time"
+)
+
+// Config holds every setting, with defaults applied. config.example.yaml explains each.
+type Config struct {
+	Name     string   `mapstructure:"name"`
+	Postgres Postgres `mapstructure:"postgres"`
+	Kafka    Kafka    `mapstructure:"kafka"`
+	Source   Source   `mapstructure:"source"`
+	Outbox   Outbox   `mapstructure:"outbox"`
+	Parking  Parking  `mapstructure:"parking"`
+	Inbox    Inbox    `mapstructure:"inbox"`
+	HTTP     HTTP     `mapstructure:"http"`
+	Log      Log      `mapstructure:"log"`
+}
+
+// Postgres says how to reach the database.
+type Postgres struct {
+	URL          Secret `mapstructure:"url"`
+	PasswordFile string `mapstructure:"password_file"`
+	Auth         string `mapstructure:"auth"`
+	AWSRegion    string `mapstructure:"aws_region"`
+	Slot         string `mapstructure:"slot"`
+	Publication  string `mapstructure:"publication"`
+}
+
+// Kafka says how to reach the cluster and how to write to it.
+type Kafka struct {
+	Brokers                []string `mapstructure:"brokers"`
+	Delivery               string   `mapstructure:"delivery"`
+	Compression            string   `mapstructure:"compression"`
+	Partitioner            string   `mapstructure:"partitioner"`
+	CreateTopics           bool     `mapstructure:"create_topics"`
+	TopicPartitions        int      `mapstructure:"topic_partitions"`
+	TopicReplicationFactor int      `mapstructure:"topic_replication_factor"`
+	BufferSize             Size     `mapstructure:"buffer_size"`
+	PositionTopic          string   `mapstructure:"position_topic"`
+	TLS                    TLS      `mapstructure:"tls"`
+	SASL                   SASL     `mapstructure:"sasl"`
+}
+
+// TLS secures the connections to Kafka.
+type TLS struct {
+	Enabled  bool   `mapstructure:"enabled"`
+	CAFile   string `mapstructure:"ca_file"`
+	CertFile string `mapstructure:"cert_file"`
+	KeyFile  string `mapstructure:"key_file"`
+}
+
+// SASL logs in to Kafka. For oauthbearer, the username and password are the client's id and secret.
+type SASL struct {
+	Mechanism    string   `mapstructure:"mechanism"`
+	Username     string   `mapstructure:"username"`
+	Password     Secret   `mapstructure:"password"`
+	PasswordFile string   `mapstructure:"password_file"`
+	TokenURL     string   `mapstructure:"token_url"`
+	Scopes       []string `mapstructure:"scopes"`
+	AWSRegion    string   `mapstructure:"aws_region"`
+}
+
+// Source says how events leave the database.
+type Source struct {
+	Mode          string        `mapstructure:"mode"`
+	PollInterval  time.Duration `mapstructure:"poll_interval"`
+	WALBudget     Size          `mapstructure:"wal_budget"`
+	Backfill      string        `mapstructure:"backfill"`
+	BackfillWhere string        `mapstructure:"backfill_where"`
+	MaxRowSize    Size          `mapstructure:"max_row_size"`
+}
+
+// Outbox describes the table and how its rows become records.
+type Outbox struct {
+	Table TableName `mapstructure:"table"`
+	// Retention is zero when it is off.
+	Retention time.Duration `mapstructure:"retention"`
+}
+
+// Parking governs events that Kafka will not take.
+type Parking struct {
+	MaxEvents     int           `mapstructure:"max_events"`
+	TopicWait     time.Duration `mapstructure:"topic_wait"`
+	RetryInterval time.Duration `mapstructure:"retry_interval"`
+}
+
+// Inbox configures the receiving side.
+type Inbox struct {
+	Consumer string        `mapstructure:"consumer"`
+	Topics   []string      `mapstructure:"topics"`
+	Table    TableName     `mapstructure:"table"`
+	Window   time.Duration `mapstructure:"window"`
+	IDHeader string        `mapstructure:"id_header"`
+}
+
+// HTTP configures the metrics, health and status endpoints.
+type HTTP struct {
+	Listen string `mapstructure:"listen"`
+}
+
+// Log configures what goes to standard error.
+type Log struct {
+	Level  string `mapstructure:"level"`
+	Format string `mapstructure:"format"`
+}
+
+// The values of source.mode, source.backfill and kafka.delivery.
+const (
+	ModeAuto = "auto"
+	ModeWAL  = "wal"
+	ModePoll = "poll"
+
+	BackfillAll  = "all"
+	BackfillNone = "none"
+
+	AtLeastOnce = "at-least-once"
+	ExactlyOnce = "exactly-once"
+)
+
+// Error is a mistake in the config or the set-up, which no retry can cure. It ends the process with exit code 2.
+type Error struct{ err error }
+
+// Errorf makes an Error. The message should name the cause and the fix.
+func Errorf(format string, args ...any) error { return &Error{fmt.Errorf(format, args...)} }
+
+func (e *Error) Error() string { return e.err.Error() }
+func (e *Error) Unwrap() error { return e.err }

@@ -1,0 +1,36 @@
+package config
+
+import (
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+)
+
+// Secret is text that must reach no log or error. Convert it to a string to use it.
+type Secret string
+
+func (Secret) String() string { return "[hidden]" }
+
+// Size is a number of bytes.
+type Size int64
+
+func (s Size) String() string { return humanize.IBytes(uint64(s)) }
+
+// TableName is a table's schema and name, exactly as the catalog spells them.
+type TableName struct {
+	Schema, Name string
+}
+
+// String is for messages; postgres.Table quotes the name for SQL.
+func (t TableName) String() string { return t.Schema + "." + t.Name }
+
+// ReadSecret reads the secret in the file that a key names, without the line ending that editors add.
+func ReadSecret(key, path string) (Secret, error) {
+	content, err := os.ReadFile(path)
+	if err != nil {
+		return "", fmt.Errorf("read %s: %w", key, err)
+	}
+	return Secret(strings.TrimRight(string(content), "\r\n")), nil
+}

@@ -1,0 +1,50 @@
+package postgres
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+
+	"github.com/jackc/pgerrcode"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/outbox-relay/outbox-relay/internal/config"
+)
+
+// ErrAuthentication marks a login that the server refused. Credentials rotate, so it is worth retrying.
+var ErrAuthentication = errors.New("authentication to Postgres failed")
+
+// HasCode reports whether err is a server error with one of the SQLSTATE codes.
+func HasCode(err error, codes ...string) bool {
+	server, ok := errors.AsType[*pgconn.PgError](err)
+	return ok && slices.Contains(codes, server.Code)
+}
+
+// Message returns the server's own words for an error, without the driver's framing.
+func Message(err error) string {
+	if server, ok := errors.AsType[*pgconn.PgError](err); ok {
+		return server.Message
+	}
+	return err.Error()
+}
+
+// explainURL drops the driver's message, which can quote part of a malformed password.
+func explainURL(err error) error {
+	if file, ok := errors.AsType[*fs.PathError](err); ok {
+		return config.Errorf("postgres.url names a file that cannot be read: %w", file)
+	}
+	return config.Errorf("postgres.url is not valid: write postgres://user:password@host:port/database?option=value, " +
+		"with libpq's options, and percent-encode special characters in the password")
+}
+
+func explainConnect(err error) error {
+	switch {
+	case HasCode(err, pgerrcode.InvalidPassword, pgerrcode.InvalidAuthorizationSpecification):
+		return fmt.Errorf("%w: %s", ErrAuthentication, Message(err))
+	case HasCode(err, pgerrcode.InvalidCatalogName):
+		return config.Errorf("%s: create it, or correct postgres.url", Message(err))
+	default:
+		return fmt.Errorf("connect to Postgres: %w", err)
+	}
+}

@@ -1,0 +1,48 @@
+package report
+
+import (
+	"log/slog"
+	"os"
+	"time"
+
+	"github.com/schollz/progressbar/v3"
+	"golang.org/x/term"
+)
+
+const progressLogInterval = 5 * time.Second
+
+// Progress shows how far a long job has come: as a bar on a terminal, and elsewhere as an occasional log line.
+// A job that ends quickly shows nothing.
+type Progress struct {
+	job         string
+	done, total int64
+	shown       time.Time
+	bar         *progressbar.ProgressBar
+}
+
+// StartProgress begins a job of total events, or -1 if their number is unknown.
+func StartProgress(job string, total int64) *Progress {
+	return &Progress{job: job, total: total, shown: time.Now()}
+}
+
+// Add counts finished events. Call it for batches, not for each event.
+func (p *Progress) Add(events int) {
+	p.done += int64(events)
+	switch waited := time.Since(p.shown); {
+	case p.bar != nil:
+		_ = p.bar.Set64(p.done)
+	case waited > time.Second && term.IsTerminal(int(os.Stderr.Fd())):
+		p.bar = progressbar.Default(p.total, p.job)
+		_ = p.bar.Set64(p.done)
+	case waited > progressLogInterval:
+		p.shown = time.Now()
+		slog.Info(p.job, "events", p.done, "of", p.total)
+	}
+}
+
+// Finish ends the display.
+func (p *Progress) Finish() {
+	if p.bar != nil {
+		_ = p.bar.Exit()
+	}
+}

@@ -1,0 +1,68 @@
+// Package retry paces repeated attempts and keeps their failures from flooding the log.
+package retry
+
+import (
+	"context"
+	"log/slog"
+	"time"
+)
+
+// Sleep waits for d. If the context ends first, it returns the cause.
+func Sleep(ctx context.Context, d time.Duration) error {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// Backoff doubles a pause from Min up to Max.
+type Backoff struct {
+	Min, Max time.Duration
+	pause    time.Duration
+}
+
+// Next returns the pause before the next attempt.
+func (b *Backoff) Next() time.Duration {
+	b.pause = min(max(2*b.pause, b.Min), b.Max)
+	return b.pause
+}
+
+// Wait sleeps for the next pause.
+func (b *Backoff) Wait(ctx context.Context) error { return Sleep(ctx, b.Next()) }
+
+// Reset starts over after a success.
+func (b *Backoff) Reset() { b.pause = 0 }
+
+const reminderInterval = 30 * time.Second
+
+// Trouble logs a run of failures: each kind as it first appears, then a count at intervals, then the recovery.
+// It is not safe for concurrent use.
+type Trouble struct {
+	failures int
+	logged   map[string]time.Time
+}
+
+// Failed notes a failure. The message names its kind.
+func (t *Trouble) Failed(level slog.Level, message string, err error) {
+	t.failures++
+	if time.Since(t.logged[message]) < reminderInterval {
+		return
+	}
+	if t.logged == nil {
+		t.logged = map[string]time.Time{}
+	}
+	t.logged[message] = time.Now()
+	slog.Log(context.Background(), level, message, "error", err, "failures", t.failures)
+}
+
+// Cleared logs the message if it ends a run of failures.
+func (t *Trouble) Cleared(message string) {
+	if t.failures > 0 {
+		slog.Info(message, "failures", t.failures)
+		*t = Trouble{}
+	}
+}
