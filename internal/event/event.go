@@ -5,12 +5,12 @@ import "time"
 
 // Column describes one column of a Row.
 type Column struct {
-	Name string
+	Name string `json:"name"`
 	// Type is the OID of the column's type; for a domain, that of its base type.
-	Type uint32
+	Type uint32 `json:"type"`
 	// Modifier is the type's length or precision as Postgres encodes it, or -1.
-	Modifier int32
-	NotNull  bool
+	Modifier int32 `json:"modifier"`
+	NotNull  bool  `json:"not_null"`
 }
 
 // Row holds one value per column in Postgres's text format. NULL is nil; an empty value is empty and not nil.
@@ -19,8 +19,8 @@ type Row [][]byte
 
 // Header is a Kafka record header. A nil Value is null.
 type Header struct {
-	Name  string
-	Value []byte
+	Name  string `json:"name"`
+	Value []byte `json:"value"`
 }
 
 // Record is what Kafka receives for one row. A nil Key or Value is null, which differs from empty.

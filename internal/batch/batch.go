@@ -1,0 +1,115 @@
+// Package batch encodes records in Kafka's record batch format, version 2, with the producer's id and sequence.
+package batch
+
+import (
+	"encoding/binary"
+	"math/bits"
+	"sync"
+	"time"
+	"unsafe"
+
+	"github.com/outbox-relay/outbox-relay/internal/event"
+)
+
+// Entry is what the sink must know of a record besides its bytes.
+type Entry struct {
+	// Ordinal counts the records given to the sink, from 0.
+	Ordinal uint64
+	// Committed is in Unix microseconds.
+	Committed int64
+	placement event.Placement
+	stamped   bool
+}
+
+// Batch gathers the records of one partition.
+type Batch struct {
+	// bytes leaves room for the header, so that sealing an uncompressed batch copies nothing.
+	bytes   []byte
+	entries []Entry
+	// baseTime is zero until a record brings its own timestamp. The others take the base.
+	baseTime, maxDelta int64
+	compressed         []byte
+}
+
+// pools holds spent batches by the bit length of their capacity, so that a small batch never pins a large buffer.
+var pools [22]sync.Pool
+
+// New returns an empty batch that expects to grow to about sizeHint bytes.
+func New(sizeHint int) *Batch {
+	class := min(bits.Len(uint(max(sizeHint, 256)))+1, len(pools)-1)
+	if b, ok := pools[class].Get().(*Batch); ok {
+		return b
+	}
+	return &Batch{bytes: make([]byte, headerSize, 1<<(class-1))}
+}
+
+// Release hands the batch's memory back. Nothing that came from it may be used afterwards.
+func (b *Batch) Release() {
+	if class := bits.Len(uint(cap(b.bytes))); class < len(pools) {
+		*b = Batch{bytes: b.bytes[:headerSize], entries: b.entries[:0], compressed: b.compressed[:0]}
+		pools[class].Put(b)
+	}
+}
+
+// Entries lists the records in order.
+func (b *Batch) Entries() []Entry { return b.entries }
+
+// Size is the batch's size before compression.
+func (b *Batch) Size() int { return len(b.bytes) }
+
+// Footprint is the memory that its records take.
+func (b *Batch) Footprint() int { return len(b.bytes) + len(b.entries)*int(unsafe.Sizeof(Entry{})) }
+
+// Add copies a record in, unless that would take a batch that already has one past limit bytes.
+func (b *Batch) Add(record *event.Record, ordinal uint64, committed int64, limit int) bool {
+	stamped := !record.Timestamp.IsZero()
+	var delta int64
+	if stamped {
+		if b.baseTime == 0 {
+			b.baseTime = time.Now().UnixMilli()
+		}
+		delta = record.Timestamp.UnixMilli() - b.baseTime
+	}
+	index := int64(len(b.entries))
+	size := 1 + varintSize(delta) + varintSize(index) + contentSize(record)
+	if index > 0 && len(b.bytes)+binary.MaxVarintLen32+size > limit {
+		return false
+	}
+	if index == 0 || delta > b.maxDelta {
+		b.maxDelta = delta
+	}
+	out := binary.AppendVarint(b.bytes, int64(size))
+	out = append(out, 0) // Attributes, unused.
+	out = binary.AppendVarint(out, delta)
+	out = binary.AppendVarint(out, index)
+	out = appendBytes(appendBytes(out, record.Key), record.Value)
+	out = binary.AppendVarint(out, int64(len(record.Headers)))
+	for i := range record.Headers {
+		header := &record.Headers[i]
+		out = append(binary.AppendVarint(out, int64(len(header.Name))), header.Name...)
+		out = appendBytes(out, header.Value)
+	}
+	b.bytes = out
+	b.entries = append(b.entries, Entry{ordinal, committed, record.Placement, stamped})
+	return true
+}
+
+func contentSize(record *event.Record) int {
+	size := fieldSize(len(record.Key)) + fieldSize(len(record.Value)) + varintSize(int64(len(record.Headers)))
+	for i := range record.Headers {
+		size += fieldSize(len(record.Headers[i].Name)) + fieldSize(len(record.Headers[i].Value))
+	}
+	return size
+}
+
+// fieldSize holds for null too, whose length of -1 takes one byte, as 0 does.
+func fieldSize(length int) int { return varintSize(int64(length)) + length }
+
+func varintSize(n int64) int { return (bits.Len64(uint64(n<<1^n>>63)|1) + 6) / 7 }
+
+func appendBytes(out, field []byte) []byte {
+	if field == nil {
+		return binary.AppendVarint(out, -1)
+	}
+	return append(binary.AppendVarint(out, int64(len(field))), field...)
+}

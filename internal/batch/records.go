@@ -1,0 +1,53 @@
+package batch
+
+import (
+	"encoding/binary"
+	"iter"
+	"time"
+
+	"github.com/outbox-relay/outbox-relay/internal/event"
+)
+
+// Records reads the records back, to regroup or park them. Each points into the batch, and is reused for the next.
+func (b *Batch) Records(topic string) iter.Seq2[Entry, *event.Record] {
+	return func(yield func(Entry, *event.Record) bool) {
+		rest := cursor(b.bytes[headerSize:])
+		record := event.Record{Topic: topic}
+		for _, entry := range b.entries {
+			rest.varint() // Size.
+			rest.varint() // Attributes.
+			delta := rest.varint()
+			rest.varint() // Index.
+			record.Placement, record.Timestamp = entry.placement, time.Time{}
+			if entry.stamped {
+				record.Timestamp = time.UnixMilli(b.baseTime + delta)
+			}
+			record.Key, record.Value, record.Headers = rest.field(), rest.field(), record.Headers[:0]
+			for range rest.varint() {
+				record.Headers = append(record.Headers, event.Header{Name: string(rest.field()), Value: rest.field()})
+			}
+			if !yield(entry, &record) {
+				return
+			}
+		}
+	}
+}
+
+// cursor reads bytes that Add wrote, so it checks nothing.
+type cursor []byte
+
+func (c *cursor) varint() int64 {
+	value, size := binary.Varint(*c)
+	*c = (*c)[size:]
+	return value
+}
+
+func (c *cursor) field() []byte {
+	length := c.varint()
+	if length < 0 {
+		return nil
+	}
+	field := (*c)[:length:length]
+	*c = (*c)[length:]
+	return field
+}

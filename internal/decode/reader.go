@@ -1,0 +1,72 @@
+package decode
+
+import (
+	"bytes"
+	"encoding/binary"
+	"fmt"
+	"time"
+)
+
+// postgresEpoch is 2000-01-01, from which the protocol counts, in Unix microseconds.
+const postgresEpoch = 946_684_800_000_000
+
+// reader checks every bound and remembers its first failure, after which it yields zeros.
+type reader struct {
+	data   []byte
+	offset int
+	err    error
+}
+
+func (r *reader) fail(problem string) {
+	if r.err == nil {
+		r.err = fmt.Errorf("malformed replication message: %s at byte %d of %d", problem, r.offset, len(r.data))
+	}
+	r.offset = len(r.data)
+}
+
+func (r *reader) bytes(count int) []byte {
+	if count < 0 || count > len(r.data)-r.offset {
+		r.fail("it ends too soon")
+		return nil
+	}
+	end := r.offset + count
+	taken := r.data[r.offset:end:end]
+	r.offset = end
+	return taken
+}
+
+func (r *reader) byte() byte {
+	if b := r.bytes(1); b != nil {
+		return b[0]
+	}
+	return 0
+}
+
+func (r *reader) uint16() uint16 {
+	if b := r.bytes(2); b != nil {
+		return binary.BigEndian.Uint16(b)
+	}
+	return 0
+}
+
+func (r *reader) uint32() uint32 {
+	if b := r.bytes(4); b != nil {
+		return binary.BigEndian.Uint32(b)
+	}
+	return 0
+}
+
+func (r *reader) uint64() uint64 {
+	if b := r.bytes(8); b != nil {
+		return binary.BigEndian.Uint64(b)
+	}
+	return 0
+}
+
+func (r *reader) time() time.Time { return time.UnixMicro(int64(r.uint64()) + postgresEpoch) }
+
+func (r *reader) string() string {
+	text := r.bytes(bytes.IndexByte(r.data[r.offset:], 0))
+	r.byte()
+	return string(text)
+}
