@@ -1,0 +1,162 @@
+// Package broker is the one way to reach Kafka: synchronous round trips on pooled, authenticated connections.
+// It caches no metadata, and the caller picks the broker.
+package broker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/segmentio/kafka-go"
+	"github.com/segmentio/kafka-go/protocol"
+
+	"github.com/outbox-relay/outbox-relay/internal/config"
+)
+
+// hedgeDelay is how long one broker may stay silent before the next is asked too.
+const hedgeDelay = time.Second
+
+// ErrAuthentication marks a refused login or client certificate. Credentials rotate, so it is worth retrying.
+var ErrAuthentication = errors.New("authentication to Kafka failed")
+
+// Code turns a response's error code into nil or a kafka.Error.
+func Code(code int16) error {
+	if code == 0 {
+		return nil
+	}
+	return kafka.Error(code)
+}
+
+// Client talks to one cluster. It is safe for concurrent use.
+type Client struct {
+	cfg  config.Kafka
+	pool pool
+
+	mu         sync.Mutex
+	advertised []string // by the latest metadata
+	preferred  string   // the last to answer a request for any broker
+}
+
+// NewClient does no I/O: connections are opened as calls need them.
+func NewClient(cfg config.Kafka) *Client { return &Client{cfg: cfg} }
+
+// Close closes the idle connections, and each busy one as its call ends.
+func (c *Client) Close() { c.pool.close() }
+
+// Call makes one round trip to the broker at addr. Once it returns, nothing reads the request's buffers any more.
+// Cancelling ctx interrupts it, as do 15 s in which less than a mebibyte moves. After an error the request may or may
+// not have been applied. Error codes inside the response are the caller's to check.
+//
+// An empty addr means any broker. Such a request may reach several, so it must be safe to repeat and to share.
+func Call[Res protocol.Message](ctx context.Context, c *Client, addr string, req protocol.Message) (Res, error) {
+	var res protocol.Message
+	var err error
+	if addr == "" {
+		res, err = c.callAny(ctx, req)
+	} else {
+		res, err = c.call(ctx, addr, c.pool.take(addr), req)
+	}
+	typed, ok := res.(Res)
+	if err == nil && !ok {
+		err = fmt.Errorf("%s was answered with %T, not %T", req.ApiKey(), res, typed)
+	}
+	return typed, err
+}
+
+// call uses the given connection, or a new one if that is nil.
+func (c *Client) call(ctx context.Context, addr string, conn *connection, req protocol.Message) (protocol.Message, error) {
+	if conn == nil {
+		var err error
+		if conn, err = dial(ctx, c.cfg, addr); err != nil {
+			return nil, fmt.Errorf("connect to Kafka at %s: %w", addr, err)
+		}
+	}
+	res, err := conn.roundTrip(ctx, req)
+	if err != nil {
+		conn.close()
+		if ctx.Err() == nil {
+			c.pool.drop(addr)
+		}
+		return nil, fmt.Errorf("%s request to Kafka at %s: %w", req.ApiKey(), addr, conn.explain(c.cfg, err))
+	}
+	c.pool.put(addr, conn)
+	return res, nil
+}
+
+// callRepeatable tries again if a pooled connection fails, since its broker may just have restarted.
+func (c *Client) callRepeatable(ctx context.Context, addr string, req protocol.Message) (protocol.Message, error) {
+	if conn := c.pool.take(addr); conn != nil {
+		if res, err := c.call(ctx, addr, conn, req); !hungUp(err) {
+			return res, err
+		}
+	}
+	return c.call(ctx, addr, nil, req)
+}
+
+type answer struct {
+	addr string
+	res  protocol.Message
+	err  error
+}
+
+// callAny asks one broker after another, without waiting out a silent one, and returns the first answer.
+func (c *Client) callAny(ctx context.Context, req protocol.Message) (protocol.Message, error) {
+	var calls sync.WaitGroup
+	defer calls.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+
+	untried := c.candidates()
+	answers := make(chan answer, len(untried))
+	failure := errors.New("kafka.brokers names no broker")
+	for awaited := len(untried); awaited > 0; {
+		if len(untried) > 0 {
+			addr := untried[0]
+			untried = untried[1:]
+			calls.Go(func() {
+				res, err := c.callRepeatable(ctx, addr, req)
+				answers <- answer{addr, res, err}
+			})
+		}
+		select {
+		case <-time.After(hedgeDelay):
+		case answer := <-answers:
+			if answer.err == nil {
+				c.prefer(answer.addr)
+				return answer.res, nil
+			}
+			if !errors.Is(failure, ErrAuthentication) {
+				failure = answer.err
+			}
+			awaited--
+		}
+	}
+	return nil, failure
+}
+
+func (c *Client) candidates() []string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	var addrs []string
+	for _, addr := range slices.Concat([]string{c.preferred}, c.cfg.Brokers, c.advertised) {
+		if addr != "" && !slices.Contains(addrs, addr) {
+			addrs = append(addrs, addr)
+		}
+	}
+	return addrs
+}
+
+func (c *Client) prefer(addr string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.preferred = addr
+}
+
+func (c *Client) learn(advertised []string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.advertised = advertised
+}

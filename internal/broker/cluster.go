@@ -1,0 +1,163 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"slices"
+	"strconv"
+
+	"github.com/segmentio/kafka-go"
+	"github.com/segmentio/kafka-go/protocol/createtopics"
+	"github.com/segmentio/kafka-go/protocol/describeconfigs"
+	"github.com/segmentio/kafka-go/protocol/findcoordinator"
+	"github.com/segmentio/kafka-go/protocol/metadata"
+)
+
+// Cluster is one broker's present view of the cluster.
+type Cluster struct {
+	ID string
+	// Brokers holds the advertised host:port of each live broker, sorted.
+	Brokers []string
+	Topics  map[string]Topic
+}
+
+// Topic describes a topic. Its slices are indexed by partition.
+type Topic struct {
+	// Err is nil or a kafka.Error.
+	Err error
+	// Leaders holds host:port, or "" for a partition without a leader.
+	Leaders []string
+	// Replicas and InSync count all copies of a partition, and those that are current.
+	Replicas, InSync []int
+	Internal         bool
+}
+
+// Metadata asks a broker about the topics: all of them if topics is nil.
+// With autoCreate, a broker that allows it starts creating the missing ones.
+func (c *Client) Metadata(ctx context.Context, topics []string, autoCreate bool) (map[string]Topic, error) {
+	cluster, err := c.describe(ctx, topics, autoCreate)
+	return cluster.Topics, err
+}
+
+// Cluster is Metadata with the brokers as well. It creates nothing. An empty topics that is not nil asks for none.
+func (c *Client) Cluster(ctx context.Context, topics []string) (Cluster, error) {
+	return c.describe(ctx, topics, false)
+}
+
+func (c *Client) describe(ctx context.Context, topics []string, autoCreate bool) (Cluster, error) {
+	res, err := Call[*metadata.Response](ctx, c, "", &metadata.Request{TopicNames: topics, AllowAutoTopicCreation: autoCreate})
+	if err != nil {
+		return Cluster{}, err
+	}
+	addrs := make(map[int32]string, len(res.Brokers))
+	for _, broker := range res.Brokers {
+		addrs[broker.NodeID] = address(broker.Host, broker.Port)
+	}
+	cluster := Cluster{ID: res.ClusterID, Brokers: slices.Sorted(maps.Values(addrs)), Topics: make(map[string]Topic, len(res.Topics))}
+	c.learn(slices.Clone(cluster.Brokers))
+	for _, topic := range res.Topics {
+		cluster.Topics[topic.Name] = describeTopic(topic, addrs)
+	}
+	return cluster, nil
+}
+
+func describeTopic(res metadata.ResponseTopic, addrs map[int32]string) Topic {
+	count := len(res.Partitions)
+	topic := Topic{
+		Err: Code(res.ErrorCode), Internal: res.IsInternal,
+		Leaders: make([]string, count), Replicas: make([]int, count), InSync: make([]int, count),
+	}
+	for _, partition := range res.Partitions {
+		if i := int(partition.PartitionIndex); i >= 0 && i < count {
+			topic.Leaders[i] = addrs[partition.LeaderID]
+			topic.Replicas[i], topic.InSync[i] = len(partition.ReplicaNodes), len(partition.IsrNodes)
+		}
+	}
+	return topic
+}
+
+// Coordinator returns the address of the broker that coordinates a transactional id.
+func (c *Client) Coordinator(ctx context.Context, transactionalID string) (string, error) {
+	return c.findCoordinator(ctx, transactionalID, kafka.CoordinatorKeyTypeTransaction)
+}
+
+// GroupCoordinator returns the address of the broker that coordinates a consumer group.
+func (c *Client) GroupCoordinator(ctx context.Context, group string) (string, error) {
+	return c.findCoordinator(ctx, group, kafka.CoordinatorKeyTypeConsumer)
+}
+
+func (c *Client) findCoordinator(ctx context.Context, key string, kind kafka.CoordinatorKeyType) (string, error) {
+	res, err := Call[*findcoordinator.Response](ctx, c, "", &findcoordinator.Request{Key: key, KeyType: int8(kind)})
+	if err != nil {
+		return "", err
+	}
+	if err := Code(res.ErrorCode); err != nil {
+		return "", fmt.Errorf("find the coordinator of %q: %w", key, err)
+	}
+	return address(res.Host, res.Port), nil
+}
+
+// CreateTopic succeeds if the topic exists afterwards, whoever made it. A count below 1 takes the broker's default.
+// Metadata may take a moment to show the topic.
+func (c *Client) CreateTopic(ctx context.Context, name string, partitions, replicas int, configs map[string]string) error {
+	topic := createtopics.RequestTopic{Name: name, NumPartitions: -1, ReplicationFactor: -1}
+	if partitions > 0 {
+		topic.NumPartitions = int32(partitions)
+	}
+	if replicas > 0 {
+		topic.ReplicationFactor = int16(replicas)
+	}
+	for key, value := range configs {
+		topic.Configs = append(topic.Configs, createtopics.RequestConfig{Name: key, Value: value})
+	}
+	req := &createtopics.Request{Topics: []createtopics.RequestTopic{topic}, TimeoutMs: int32(callTimeout.Milliseconds() / 2)}
+	err := c.createTopic(ctx, "", req)
+	// Under ZooKeeper only the controller takes the request, and every other broker says so.
+	for _, addr := range c.candidates() {
+		if errors.Is(err, kafka.NotController) {
+			err = c.createTopic(ctx, addr, req)
+		}
+	}
+	if err != nil && !errors.Is(err, kafka.TopicAlreadyExists) {
+		return fmt.Errorf("create topic %q: %w", name, err)
+	}
+	return nil
+}
+
+func (c *Client) createTopic(ctx context.Context, addr string, req *createtopics.Request) error {
+	res, err := Call[*createtopics.Response](ctx, c, addr, req)
+	if err != nil {
+		return err
+	}
+	for _, topic := range res.Topics {
+		if err := Code(topic.ErrorCode); err != nil {
+			return fmt.Errorf("%w: %s", err, topic.ErrorMessage)
+		}
+	}
+	return nil
+}
+
+// TopicConfig returns the values in force of a topic's settings: all of them if none is named.
+func (c *Client) TopicConfig(ctx context.Context, topic string, names ...string) (map[string]string, error) {
+	res, err := Call[*describeconfigs.Response](ctx, c, "", &describeconfigs.Request{
+		Resources: []describeconfigs.RequestResource{{ResourceType: int8(kafka.ResourceTypeTopic), ResourceName: topic, ConfigNames: names}},
+	})
+	if err != nil {
+		return nil, err
+	}
+	values := map[string]string{}
+	for _, resource := range res.Resources {
+		if err := Code(resource.ErrorCode); err != nil {
+			return nil, fmt.Errorf("read the settings of topic %q: %w", topic, err)
+		}
+		for _, entry := range resource.ConfigEntries {
+			values[entry.ConfigName] = entry.ConfigValue
+		}
+	}
+	return values, nil
+}
+
+func address(host string, port int32) string { return net.JoinHostPort(host, strconv.Itoa(int(port))) }
