@@ -46,6 +46,15 @@ func (a *app) rootCommand() *cobra.Command {
 	return root
 }
 
+// load reads the config for one use, and starts logging as it says.
+func (a *app) load(use config.Use) (*config.Config, error) {
+	cfg, err := config.Load(a.configFile, use)
+	if err != nil {
+		return nil, err
+	}
+	return cfg, a.startLogging(cfg.Log)
+}
+
 // print writes a command's result to standard output in the form that the user asked for.
 func (a *app) print(result report.Report) error {
 	return report.Print(os.Stdout, result, a.json)

@@ -4,6 +4,8 @@ package config
 import (
 	"fmt"
 	"time"
+
+	"github.com/outbox-relay/outbox-relay/internal/route"
 )
 
 // Config holds every setting, with defaults applied. config.example.yaml explains each.
@@ -17,7 +19,12 @@ type Config struct {
 	Inbox    Inbox    `mapstructure:"inbox"`
 	HTTP     HTTP     `mapstructure:"http"`
 	Log      Log      `mapstructure:"log"`
+
+	mapping *route.Mapping
 }
+
+// Mapping returns the compiled form of the outbox section. Only a Config that Load made has one.
+func (c *Config) Mapping() *route.Mapping { return c.mapping }
 
 // Postgres says how to reach the database.
 type Postgres struct {
@@ -78,6 +85,8 @@ type Outbox struct {
 	Table TableName `mapstructure:"table"`
 	// Retention is zero when it is off.
 	Retention time.Duration `mapstructure:"retention"`
+
+	route.Options `mapstructure:",squash"`
 }
 
 // Parking governs events that Kafka will not take.
@@ -107,8 +116,11 @@ type Log struct {
 	Format string `mapstructure:"format"`
 }
 
-// The values of source.mode, source.backfill and kafka.delivery.
+// The values of postgres.auth, source.mode, source.backfill and kafka.delivery.
 const (
+	AuthPassword = "password"
+	AuthRDSIAM   = "aws-rds-iam"
+
 	ModeAuto = "auto"
 	ModeWAL  = "wal"
 	ModePoll = "poll"

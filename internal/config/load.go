@@ -1,0 +1,93 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"strings"
+	"time"
+
+	"github.com/go-viper/mapstructure/v2"
+	"github.com/spf13/viper"
+
+	"github.com/outbox-relay/outbox-relay/internal/route"
+)
+
+// Use says what a config is loaded for, and so which keys it must have.
+type Use int
+
+const (
+	// ForRelay needs name, postgres.url and kafka.brokers.
+	ForRelay Use = iota
+	// ForInbox needs postgres.url, kafka.brokers, inbox.consumer and inbox.topics.
+	ForInbox
+)
+
+// Load reads the file at path, if there is one, under the OUTBOX_RELAY_* variables. Every error is an *Error.
+func Load(path string, use Use) (*Config, error) {
+	cfg, err := read(path)
+	if err == nil {
+		cfg.deriveDefaults()
+		err = cfg.validate(use)
+	}
+	if err != nil {
+		return nil, &Error{err}
+	}
+	return cfg, nil
+}
+
+// Variable returns the name of the environment variable that sets a key.
+func Variable(key string) string {
+	return "OUTBOX_RELAY_" + strings.ToUpper(strings.ReplaceAll(key, ".", "_"))
+}
+
+func defaults() *Config {
+	return &Config{
+		Postgres: Postgres{Auth: AuthPassword},
+		Kafka: Kafka{
+			Delivery: AtLeastOnce, Compression: "none", Partitioner: "murmur2",
+			TopicPartitions: -1, TopicReplicationFactor: -1, BufferSize: 16 << 20,
+			SASL: SASL{Mechanism: "none"},
+		},
+		Source:  Source{Mode: ModeAuto, PollInterval: 100 * time.Millisecond, WALBudget: 1 << 30, MaxRowSize: 64 << 20},
+		Outbox:  Outbox{Table: TableName{defaultSchema, "outbox"}, Options: route.DefaultOptions()},
+		Parking: Parking{MaxEvents: 100_000, TopicWait: 30 * time.Second, RetryInterval: 10 * time.Second},
+		Inbox:   Inbox{Table: TableName{defaultSchema, "inbox"}, Window: 30 * day, IDHeader: "id"},
+		HTTP:    HTTP{Listen: "127.0.0.1:9717"},
+		Log:     Log{Level: "info", Format: "text"},
+	}
+}
+
+func (c *Config) deriveDefaults() {
+	c.Postgres.Slot = cmp.Or(c.Postgres.Slot, c.Name)
+	c.Postgres.Publication = cmp.Or(c.Postgres.Publication, c.Name)
+	c.Kafka.PositionTopic = cmp.Or(c.Kafka.PositionTopic, "outbox-relay."+c.Name+".position")
+	if c.Outbox.Columns.Key == route.NoKey {
+		c.Outbox.Columns.Key = ""
+	}
+}
+
+// read gives viper every value as the text that was typed, so that a key's own type alone decides what it means.
+func read(path string) (*Config, error) {
+	settings := viper.New()
+	if path != "" {
+		tree, err := readFile(path)
+		if err != nil {
+			return nil, err
+		}
+		if err := settings.MergeConfigMap(tree); err != nil {
+			return nil, err
+		}
+	}
+	for _, key := range Keys() {
+		settings.MustBindEnv(key, Variable(key))
+	}
+	cfg := defaults()
+	err := settings.UnmarshalExact(cfg, func(decoder *mapstructure.DecoderConfig) {
+		decoder.WeaklyTypedInput = false
+		decoder.DecodeHook = mapstructure.DecodeHookFuncType(parseValue)
+	})
+	if invalid, ok := errors.AsType[*mapstructure.DecodeError](err); ok {
+		return nil, keyError(invalid.Name(), invalid.Unwrap())
+	}
+	return cfg, err
+}

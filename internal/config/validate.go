@@ -1,0 +1,162 @@
+package config
+
+import (
+	"fmt"
+	"net"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/outbox-relay/outbox-relay/internal/route"
+)
+
+// checker keeps the first mistake.
+type checker struct{ err error }
+
+// check notes a mistake unless ok. The message follows the key's name.
+func (c *checker) check(ok bool, key, format string, args ...any) {
+	if !ok && c.err == nil {
+		c.err = keyError(key, fmt.Errorf(format, args...))
+	}
+}
+
+func (c *checker) required(set bool, key string) {
+	c.check(set, key, "is required: set it in the file that --config names, or as %s", Variable(key))
+}
+
+func (c *checker) oneOf(key, value string, allowed ...string) {
+	c.check(slices.Contains(allowed, value), key, "is %q: use one of %s", value, strings.Join(allowed, ", "))
+}
+
+func (c *checker) topic(key, name string) {
+	err := route.CheckTopic(name)
+	c.check(err == nil, key, "is not usable: %w", err)
+}
+
+func (c *Config) validate(use Use) (err error) {
+	var v checker
+	if use == ForRelay {
+		c.validateNames(&v)
+	}
+	c.Postgres.validate(&v)
+	c.Kafka.validate(&v)
+	c.Source.validate(&v)
+	c.Parking.validate(&v)
+	c.Inbox.validate(&v, use)
+	_, isAddress := portOf(c.HTTP.Listen)
+	v.check(isAddress, "http.listen", "is %q: write host:port, such as 127.0.0.1:9717, or :9717 for every interface", c.HTTP.Listen)
+	v.oneOf("log.level", strings.ToLower(c.Log.Level), "debug", "info", "warn", "error")
+	v.oneOf("log.format", c.Log.Format, "text", "json")
+	v.check(c.Outbox.Columns.Seq != "", "outbox.columns.seq", "is empty: name a column, or leave the key out")
+	v.check(c.Outbox.Columns.TxID != "", "outbox.columns.txid", "is empty: name a column, or leave the key out")
+	v.check(c.Outbox.Columns.CreatedAt != "", "outbox.columns.created_at", "is empty: name a column, or leave the key out")
+	if v.err != nil {
+		return v.err
+	}
+	c.mapping, err = route.Compile(c.Outbox.Options, c.Kafka.Partitioner)
+	return err
+}
+
+var (
+	nameShape = regexp.MustCompile(`^[\w.-]{1,63}$`)
+	slotShape = regexp.MustCompile(`^[a-z0-9_]{1,63}$`)
+	notInSlot = regexp.MustCompile(`[^a-z0-9_]`)
+)
+
+// SlotName returns the nearest name to the given one that Postgres allows for a slot.
+func SlotName(name string) string {
+	legal := notInSlot.ReplaceAllString(strings.ToLower(name), "_")
+	return legal[:min(len(legal), maxIdentifier)]
+}
+
+func (c *Config) validateNames(v *checker) {
+	const slotRule = "Postgres allows a slot's name up to 63 lower-case letters, digits and underscores"
+	v.required(c.Name != "", "name")
+	slot := c.Postgres.Slot
+	if slot == c.Name {
+		v.check(slotShape.MatchString(slot), "name", "is %q and also names the slot, but %s: use %s, or set postgres.slot", slot, slotRule, SlotName(slot))
+	}
+	v.check(slotShape.MatchString(slot), "postgres.slot", "is %q, but %s: use %s", slot, slotRule, SlotName(slot))
+	v.check(nameShape.MatchString(c.Name), "name", "is %q: use up to 63 ASCII letters, digits, '.', '_' and '-'", c.Name)
+	v.check(len(c.Postgres.Publication) <= maxIdentifier, "postgres.publication", "is longer than the 63 bytes that Postgres allows: shorten it")
+	v.topic("kafka.position_topic", c.Kafka.PositionTopic)
+}
+
+func (p Postgres) validate(v *checker) {
+	v.required(p.URL != "", "postgres.url")
+	v.oneOf("postgres.auth", p.Auth, AuthPassword, AuthRDSIAM)
+	v.check(p.Auth == AuthPassword || p.PasswordFile == "", "postgres.password_file", "has no use with postgres.auth %s: remove one", p.Auth)
+}
+
+func (k Kafka) validate(v *checker) {
+	v.required(len(k.Brokers) > 0, "kafka.brokers")
+	for i, broker := range k.Brokers {
+		// The entry is not shown, as a URL in its place may hold a password.
+		port, ok := portOf(broker)
+		v.check(ok && port > 0 && !strings.HasPrefix(broker, ":"), "kafka.brokers",
+			"entry %d is not host:port: write it like kafka:9092, with no scheme", i+1)
+	}
+	v.oneOf("kafka.delivery", k.Delivery, AtLeastOnce, ExactlyOnce)
+	v.oneOf("kafka.compression", k.Compression, "none", "gzip", "snappy", "lz4", "zstd")
+	const count = "is %d: use 1 or more, or -1 for the broker's default"
+	v.check(k.TopicPartitions > 0 || k.TopicPartitions == -1, "kafka.topic_partitions", count, k.TopicPartitions)
+	v.check(k.TopicReplicationFactor > 0 && k.TopicReplicationFactor < 1<<15 || k.TopicReplicationFactor == -1,
+		"kafka.topic_replication_factor", count, k.TopicReplicationFactor)
+	v.check(k.TLS.Enabled || k.TLS == TLS{}, "kafka.tls.enabled", "is false though kafka.tls names files: set it to true, or remove them")
+	v.check((k.TLS.CertFile == "") == (k.TLS.KeyFile == ""), "kafka.tls.cert_file", "and kafka.tls.key_file go together: set both or neither")
+	k.SASL.validate(v)
+}
+
+func (s SASL) validate(v *checker) {
+	v.oneOf("kafka.sasl.mechanism", s.Mechanism, "none", "plain", "scram-sha-256", "scram-sha-512", "oauthbearer", "aws-msk-iam")
+	v.check(s.Password == "" || s.PasswordFile == "", "kafka.sasl.password", "and kafka.sasl.password_file exclude each other: keep one")
+	hasPassword := s.Password != "" || s.PasswordFile != ""
+	switch s.Mechanism {
+	case "none", "aws-msk-iam":
+		v.check(s.Username == "" && !hasPassword, "kafka.sasl.mechanism",
+			"is %s, which takes no username or password: choose another mechanism, or remove them", s.Mechanism)
+	default:
+		v.required(s.Username != "", "kafka.sasl.username")
+		v.required(hasPassword, "kafka.sasl.password")
+		v.required(s.Mechanism != "oauthbearer" || s.TokenURL != "", "kafka.sasl.token_url")
+	}
+}
+
+const notOff = "cannot be off: write a duration, such as %s"
+
+func (s Source) validate(v *checker) {
+	v.oneOf("source.mode", s.Mode, ModeAuto, ModeWAL, ModePoll)
+	v.check(s.PollInterval > 0, "source.poll_interval", notOff, "100ms")
+	if s.Backfill != "" {
+		v.oneOf("source.backfill", s.Backfill, BackfillAll, BackfillNone)
+		v.check(s.BackfillWhere == "", "source.backfill", "and source.backfill_where exclude each other: keep one")
+	}
+}
+
+func (p Parking) validate(v *checker) {
+	v.check(p.MaxEvents > 0, "parking.max_events", "is %d: use 1 or more", p.MaxEvents)
+	v.check(p.TopicWait > 0, "parking.topic_wait", notOff, "30s")
+	v.check(p.RetryInterval > 0, "parking.retry_interval", notOff, "10s")
+}
+
+func (i Inbox) validate(v *checker, use Use) {
+	if use == ForInbox {
+		v.required(i.Consumer != "", "inbox.consumer")
+		v.required(len(i.Topics) > 0, "inbox.topics")
+	}
+	for _, topic := range i.Topics {
+		v.topic("inbox.topics", topic)
+	}
+	v.check(i.Window > 0, "inbox.window", notOff, "30d")
+	v.check(i.IDHeader != "", "inbox.id_header", "is empty: name the header that carries the event's id")
+}
+
+func portOf(address string) (uint64, bool) {
+	host, port, err := net.SplitHostPort(address)
+	if err != nil || strings.ContainsAny(host, "/@, ") {
+		return 0, false
+	}
+	number, err := strconv.ParseUint(port, 10, 16)
+	return number, err == nil
+}

@@ -1,0 +1,104 @@
+package route
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/outbox-relay/outbox-relay/internal/event"
+)
+
+// reader gets one value from a row. It returns nil for NULL, and with an error.
+type reader func(row event.Row) ([]byte, error)
+
+// encoder appends another form of a value that is not NULL. A nil encoder leaves the value as it is.
+type encoder func(out, value []byte) ([]byte, error)
+
+// binder builds a Router's readers for one shape of row.
+type binder struct {
+	*Mapping
+	columns []event.Column
+	scratch *scratch
+	json    *jsonReader
+	// err is the first column that proved unsuitable.
+	err error
+}
+
+// Bind returns a Router for rows with these columns. It finds them by name and ignores the others.
+func (m *Mapping) Bind(columns []event.Column) (*Router, error) {
+	b := &binder{Mapping: m, columns: columns, scratch: newScratch()}
+	b.json = &jsonReader{scratch: b.scratch}
+	for _, use := range m.uses {
+		if b.index(use.column) < 0 {
+			return nil, &MissingColumnError{Column: use.column, Setting: use.setting}
+		}
+	}
+	router := b.router()
+	if b.err != nil {
+		return nil, b.err
+	}
+	return router, nil
+}
+
+func (b *binder) index(name string) int {
+	return slices.IndexFunc(b.columns, func(column event.Column) bool { return column.Name == name })
+}
+
+func (b *binder) column(name string) event.Column { return b.columns[b.index(name)] }
+
+// require notes an error unless the column that a setting names is of one of the kinds.
+func (b *binder) require(name, setting, wanted string, kinds ...kind) {
+	if b.err == nil && !slices.Contains(kinds, kindOf(b.column(name))) {
+		b.err = fmt.Errorf("%s names the column %q, which is not %s: name another column", setting, name, wanted)
+	}
+}
+
+func constant(text string) reader {
+	value := append([]byte{}, text...)
+	return func(event.Row) ([]byte, error) { return value, nil }
+}
+
+func null(event.Row) ([]byte, error) { return nil, nil }
+
+// verbatim reads a column as Postgres prints it.
+func (b *binder) verbatim(name string) reader {
+	index := b.index(name)
+	return func(row event.Row) ([]byte, error) { return row[index], nil }
+}
+
+// encoded passes what read gets from the named column through an encoder.
+func (b *binder) encoded(name string, read reader, encode encoder) reader {
+	if encode == nil {
+		return read
+	}
+	scratch := b.scratch
+	return func(row event.Row) ([]byte, error) {
+		value, err := read(row)
+		if value == nil {
+			return nil, err
+		}
+		if value, err = encode(scratch.free(), value); err != nil {
+			return nil, columnError(name, err)
+		}
+		return scratch.keep(value), nil
+	}
+}
+
+// plain reads a column as text, or a bytea column's bytes.
+func (b *binder) plain(name string) reader {
+	return b.encoded(name, b.verbatim(name), plainEncoder(b.column(name)))
+}
+
+// plainOrMember reads a column, or the member of it that path names. With no column it reads NULL.
+func (b *binder) plainOrMember(name, path, setting string) reader {
+	switch {
+	case name == "":
+		return null
+	case path == "":
+		return b.plain(name)
+	default:
+		return b.member(name, path, setting)
+	}
+}
+
+// columnError completes a fault such as "is not JSON". Faults never quote the value.
+func columnError(name string, fault error) error { return fmt.Errorf("column %q %w", name, fault) }

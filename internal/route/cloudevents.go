@@ -1,0 +1,75 @@
+package route
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/outbox-relay/outbox-relay/internal/event"
+)
+
+const cloudEventID = "ce_id"
+
+// attribute is one header of the CloudEvents Kafka binding's binary mode.
+type attribute struct {
+	header, setting string
+	template        template
+	required        bool
+}
+
+func (m *Mapping) compileCloudEvents() error {
+	options := m.options.CloudEvents
+	if options == (CloudEvents{}) {
+		return nil
+	}
+	if options.Source == "" || options.Type == "" {
+		return errors.New(`outbox.cloudevents needs a source and a type, as in {source: /admissions, type: "{type}"}`)
+	}
+	for _, given := range []struct{ header, key, text string }{
+		{"ce_source", "source", options.Source},
+		{"ce_type", "type", options.Type},
+		{"ce_subject", "subject", options.Subject},
+		{"ce_time", "time", options.Time},
+		{"ce_dataschema", "data_schema", options.DataSchema},
+		{"content-type", "content_type", options.ContentType},
+	} {
+		setting := "outbox.cloudevents." + given.key
+		parsed, err := parseTemplate(setting, given.text)
+		if err != nil {
+			return err
+		}
+		for _, segment := range parsed {
+			m.use(segment.name, setting)
+		}
+		if parsed != nil {
+			m.attributes = append(m.attributes, attribute{given.header, setting, parsed, given.key == "source" || given.key == "type"})
+		}
+	}
+	return nil
+}
+
+func (b *binder) cloudEventHeaders() []headerWriter {
+	if b.attributes == nil {
+		return nil
+	}
+	writers := []headerWriter{oneHeader("ce_specversion", constant("1.0"))}
+	if b.options.IDHeader != cloudEventID {
+		writers = append(writers, oneHeader(cloudEventID, b.plain(b.options.Columns.ID)))
+	}
+	for _, attribute := range b.attributes {
+		writers = append(writers, attribute.writer(b.template(attribute.template, b.plain)))
+	}
+	return writers
+}
+
+// writer leaves out an optional attribute that has no value, since CloudEvents forbids empty ones.
+func (a attribute) writer(read reader) headerWriter {
+	return func(record *event.Record, row event.Row) error {
+		value, err := read(row)
+		if len(value) > 0 {
+			record.Headers = append(record.Headers, event.Header{Name: a.header, Value: value})
+		} else if err == nil && a.required {
+			return fmt.Errorf("%s is NULL or empty for this row, and a CloudEvent needs it", a.setting)
+		}
+		return err
+	}
+}

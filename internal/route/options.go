@@ -1,0 +1,75 @@
+// Package route turns outbox rows into Kafka records. It does no I/O, and is the same for every source of rows.
+package route
+
+// Options say how a row becomes a record. They are the mapping keys of the config's outbox section.
+type Options struct {
+	Columns    Columns    `mapstructure:"columns"`
+	Topic      string     `mapstructure:"topic"`
+	TopicRegex TopicRegex `mapstructure:"topic_regex"`
+
+	KeyMember          string `mapstructure:"key_member"`
+	PartitionKeyMember string `mapstructure:"partition_key_member"`
+	TombstoneOnEmpty   bool   `mapstructure:"tombstone_on_empty"`
+
+	IDHeader    string      `mapstructure:"id_header"`
+	Headers     []Header    `mapstructure:"headers"`
+	CloudEvents CloudEvents `mapstructure:"cloudevents"`
+}
+
+// Columns names the columns that have a role. An empty name leaves the role unfilled.
+type Columns struct {
+	ID           string `mapstructure:"id"`
+	Key          string `mapstructure:"key"`
+	Payload      string `mapstructure:"payload"`
+	Headers      string `mapstructure:"headers"`
+	Partition    string `mapstructure:"partition"`
+	PartitionKey string `mapstructure:"partition_key"`
+	Timestamp    string `mapstructure:"timestamp"`
+	TraceContext string `mapstructure:"trace_context"`
+
+	// The tracking columns play no part in a record.
+	Seq       string `mapstructure:"seq"`
+	TxID      string `mapstructure:"txid"`
+	CreatedAt string `mapstructure:"created_at"`
+}
+
+// TopicRegex matches the whole of one column, and lends its groups to the topic's template.
+type TopicRegex struct {
+	Column  string `mapstructure:"column"`
+	Pattern string `mapstructure:"pattern"`
+	// Otherwise is the template for a row that does not match. Without it, such a row is unusable.
+	Otherwise string `mapstructure:"otherwise"`
+}
+
+// Header takes its value from a column, from a member of a JSON column, or from a constant.
+type Header struct {
+	Name   string  `mapstructure:"name"`
+	Column string  `mapstructure:"column"`
+	Member string  `mapstructure:"member"`
+	Value  *string `mapstructure:"value"`
+}
+
+// CloudEvents holds a template for each attribute of a binary-mode CloudEvent.
+type CloudEvents struct {
+	Source      string `mapstructure:"source"`
+	Type        string `mapstructure:"type"`
+	Subject     string `mapstructure:"subject"`
+	Time        string `mapstructure:"time"`
+	DataSchema  string `mapstructure:"data_schema"`
+	ContentType string `mapstructure:"content_type"`
+}
+
+// NoKey in place of the key's column gives records without a key.
+const NoKey = "none"
+
+// DefaultOptions fit Debezium's default outbox table.
+func DefaultOptions() Options {
+	return Options{
+		Columns: Columns{
+			ID: "id", Key: "aggregateid", Payload: "payload",
+			Seq: "seq", TxID: "txid", CreatedAt: "created_at",
+		},
+		Topic:    "outbox.event.{aggregatetype}",
+		IDHeader: "id",
+	}
+}
