@@ -57,8 +57,8 @@ func (b *Batch) Entries() []Entry { return b.entries }
 // Size is the batch's size before compression.
 func (b *Batch) Size() int { return len(b.bytes) }
 
-// Footprint is the memory that its records take.
-func (b *Batch) Footprint() int { return len(b.bytes) + len(b.entries)*int(unsafe.Sizeof(Entry{})) }
+// Footprint is the memory that the batch holds for its records.
+func (b *Batch) Footprint() int { return cap(b.bytes) + cap(b.entries)*int(unsafe.Sizeof(Entry{})) }
 
 // Add copies a record in, unless that would take a batch that already has one past limit bytes.
 func (b *Batch) Add(record *event.Record, ordinal uint64, committed int64, limit int) bool {

@@ -21,6 +21,8 @@ type Origin struct {
 // The zero Position belongs to an event that cannot be found again.
 type Position struct {
 	Generation int64 `json:"generation"`
+	// Timeline is that of a streamed event. LSNs are used again on a new one.
+	Timeline int32 `json:"timeline"`
 	// Commit is the commit LSN of a streamed event's transaction, and zero for a scanned one.
 	Commit LSN `json:"commit"`
 	// Ordinal is a streamed event's number in its transaction, from 1, or a scanned row's seq.
@@ -29,7 +31,7 @@ type Position struct {
 
 // Covers reports whether the event at other comes no later than p in the same generation.
 func (p Position) Covers(other Position) bool {
-	if p.Generation == 0 || p.Generation != other.Generation {
+	if p.Generation == 0 || p.Generation != other.Generation || p.Timeline != other.Timeline {
 		return false
 	}
 	return other.Commit < p.Commit || other.Commit == p.Commit && other.Ordinal <= p.Ordinal

@@ -17,6 +17,11 @@ import (
 const ApplicationName = "outbox-relay"
 
 const (
+	// EvictAfter is how long Postgres bears with a silent leader before it frees the lock and the slot.
+	EvictAfter = 8 * time.Second
+	// SilenceLimit is how long the server may take over something quick before its connection counts as dead.
+	SilenceLimit = 15 * time.Second
+
 	connectTimeout = 5 * time.Second
 	closeTimeout   = time.Second
 )

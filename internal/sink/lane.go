@@ -1,0 +1,159 @@
+package sink
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/outbox-relay/outbox-relay/internal/batch"
+	"github.com/outbox-relay/outbox-relay/internal/event"
+	"github.com/outbox-relay/outbox-relay/internal/retry"
+)
+
+// batchLimit stays under a broker's default max.message.bytes.
+const batchLimit = 1_000_000
+
+// topic is what the sink knows of one topic.
+type topic struct {
+	name  string
+	lanes []*lane
+	// unplaced holds records while the partitions are unknown or changing. It has no leader.
+	unplaced *lane
+	placing  bool
+	// spread is the lane that takes records without a key, until it sends.
+	spread int
+	// limit shrinks when the topic refuses a batch for its size.
+	limit int
+
+	// refusedSince is when the topic was first found missing or forbidden, or zero.
+	refusedSince time.Time
+	// gone is set once metadata has said so for longer than the sink waits.
+	gone *cause
+
+	refreshed, refreshAt time.Time
+	backoff              retry.Backoff
+}
+
+// lane is the queue of one partition. Only its first batch is ever in flight, so nothing overtakes a failure.
+type lane struct {
+	topic     *topic
+	partition int32
+	leader    string
+	batches   []*batch.Batch
+	// filling is the last batch, while it may still grow.
+	filling  *batch.Batch
+	lastSize int
+
+	producer *batch.Producer
+	// sequence belongs to the first batch.
+	sequence int32
+	// wire is the first batch as it was sent. A retry sends the same bytes.
+	wire     []byte
+	inFlight bool
+	// unsure is set once a send of wire may have been written.
+	unsure bool
+	// blocked lasts from a failure until fresh metadata.
+	blocked bool
+	// Batches that start below sweepBelow may hold later events of a key that was refused.
+	sweepBelow uint64
+}
+
+func (l *lane) first() batch.Entry { return l.batches[0].Entries()[0] }
+
+func (s *Sink) topic(name string) *topic {
+	if s.recent != nil && s.recent.name == name {
+		return s.recent
+	}
+	t := s.topics[name]
+	if t == nil {
+		t = &topic{name: name, limit: batchLimit, backoff: retry.Backoff{Min: 10 * time.Millisecond, Max: time.Second}}
+		t.unplaced = &lane{topic: t}
+		s.topics[name] = t
+		s.markStale(t)
+	}
+	s.recent = t
+	return t
+}
+
+// place queues a record in the lane of its partition.
+func (s *Sink) place(t *topic, record *event.Record, ordinal uint64, committed int64) {
+	switch {
+	case t.gone != nil:
+		s.refuse(record, ordinal, committed, *t.gone)
+	case !t.placing:
+		s.enqueue(t.unplaced, record, ordinal, committed)
+	default:
+		partition, fixed := record.Placement.Partition(len(t.lanes))
+		if !fixed {
+			partition = t.spread % len(t.lanes)
+		}
+		if partition >= len(t.lanes) {
+			detail := fmt.Sprintf("partition %d does not exist: the topic has %d", partition, len(t.lanes))
+			s.refuse(record, ordinal, committed, cause{event.InvalidRecord, detail})
+			return
+		}
+		s.enqueue(t.lanes[partition], record, ordinal, committed)
+	}
+}
+
+func (s *Sink) enqueue(l *lane, record *event.Record, ordinal uint64, committed int64) {
+	if open := l.filling; open != nil {
+		before := open.Footprint()
+		if open.Add(record, ordinal, committed, l.topic.limit) {
+			s.buffered += open.Footprint() - before
+			return
+		}
+		l.close()
+		s.wakeSender(l)
+	}
+	l.filling = batch.New(l.lastSize)
+	l.filling.Add(record, ordinal, committed, l.topic.limit)
+	l.batches = append(l.batches, l.filling)
+	s.buffered += l.filling.Footprint()
+	s.busy[l] = struct{}{}
+}
+
+// close stops the last batch from growing.
+func (l *lane) close() {
+	if l.filling == nil {
+		return
+	}
+	l.lastSize, l.filling = l.filling.Size(), nil
+	if t := l.topic; l != t.unplaced && int(l.partition) == t.spread%len(t.lanes) {
+		t.spread = int(l.partition) + 1
+	}
+}
+
+// replaceFirst puts other batches, or none, in the place of the lane's first.
+func (s *Sink) replaceFirst(l *lane, with ...*batch.Batch) {
+	old := l.batches[0]
+	if old == l.filling {
+		l.close()
+	}
+	s.buffered -= old.Footprint()
+	old.Release()
+	for _, b := range with {
+		s.buffered += b.Footprint()
+	}
+	l.batches = slices.Replace(l.batches, 0, 1, with...)
+	l.wire, l.unsure = nil, false
+	if len(l.batches) == 0 {
+		delete(s.busy, l)
+	}
+}
+
+// regroupFirst rebuilds the lane's first batch from the records that keep accepts, at most perBatch to a batch.
+func (s *Sink) regroupFirst(l *lane, perBatch int, keep func(batch.Entry, *event.Record) bool) {
+	var groups []*batch.Batch
+	var open *batch.Batch
+	for entry, record := range l.batches[0].Records(l.topic.name) {
+		if !keep(entry, record) {
+			continue
+		}
+		for open == nil || len(open.Entries()) == perBatch || !open.Add(record, entry.Ordinal, entry.Committed, l.topic.limit) {
+			open = batch.New(0)
+			groups = append(groups, open)
+		}
+	}
+	s.replaceFirst(l, groups...)
+}

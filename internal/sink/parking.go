@@ -1,0 +1,210 @@
+package sink
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/outbox-relay/outbox-relay/internal/batch"
+	"github.com/outbox-relay/outbox-relay/internal/event"
+)
+
+const (
+	// refusalOverhead is roughly the memory that a refusal takes besides its key and value.
+	refusalOverhead = 384
+	// parkBatch bounds one call of the Parker.
+	parkBatch = 1000
+)
+
+// Parker keeps the events that Kafka will not take.
+type Parker interface {
+	// Park stores refusals durably and in order. It may block. With exactly-once delivery, transaction names
+	// the Kafka transaction that they stand or fall with; otherwise it is zero.
+	Park(ctx context.Context, refusals []Refusal, transaction int64) error
+}
+
+// Refusal is a refused event, and its place among those that the sink was given, from 0.
+type Refusal struct {
+	event.Refusal
+	Ordinal uint64
+}
+
+func (r *Refusal) footprint() int {
+	size := refusalOverhead + len(r.Record.Key) + len(r.Record.Value)
+	for _, header := range r.Record.Headers {
+		size += len(header.Value)
+	}
+	if r.Source != nil {
+		size += r.Source.Values.Size()
+	}
+	return size
+}
+
+type cause struct {
+	reason event.Reason
+	detail string
+}
+
+type parking struct {
+	// held gives, for each key with a parked event, the ordinal from which its events must follow that one.
+	held map[event.OrderKey]uint64
+	// refusals are not stored yet. They are sorted by ordinal.
+	refusals []Refusal
+}
+
+// Refuse takes an event that could not be made into a record, in its turn. It blocks as Append does.
+func (s *Sink) Refuse(ctx context.Context, refusal event.Refusal, origin event.Origin) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err := s.awaitRoom(ctx); err != nil {
+		return err
+	}
+	s.queueRefusal(Refusal{refusal, s.take(origin)})
+	return nil
+}
+
+// Hold replaces the keys whose events go to the Parker with the given ones and those of refusals not stored yet.
+// No Park may complete between reading the keys and this call.
+func (s *Sink) Hold(stored []event.OrderKey) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	held := make(map[event.OrderKey]uint64, len(stored))
+	for _, key := range stored {
+		held[key] = s.held[key]
+	}
+	for i := range s.refusals {
+		if key, ordered := s.refusals[i].Record.OrderKey(); ordered {
+			held[key] = s.held[key]
+		}
+	}
+	s.held = held
+}
+
+// Pause blocks Append until resume is called.
+func (s *Sink) Pause() (resume func()) {
+	set := func(paused bool) {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.paused = paused
+		s.announce()
+	}
+	set(true)
+	return func() { set(false) }
+}
+
+func (s *Sink) isHeld(record *event.Record, ordinal uint64) bool {
+	if len(s.held) == 0 {
+		return false
+	}
+	from, held := s.held[event.OrderKey{Topic: record.Topic, Key: string(record.Key)}]
+	return held && ordinal >= from
+}
+
+// divert refuses a record if an earlier one of its key is parked.
+func (s *Sink) divert(record *event.Record, ordinal uint64, committed int64) bool {
+	held := s.isHeld(record, ordinal)
+	if held {
+		s.refuse(record, ordinal, committed, cause{event.Behind, "an earlier event of its key is parked"})
+	}
+	return held
+}
+
+func (s *Sink) refuse(record *event.Record, ordinal uint64, committed int64, why cause) {
+	s.queueRefusal(Refusal{
+		event.Refusal{Record: record.Clone(), Committed: time.UnixMicro(committed), Reason: why.reason, Detail: why.detail},
+		ordinal,
+	})
+}
+
+func (s *Sink) queueRefusal(refusal Refusal) {
+	if key, ordered := refusal.Record.OrderKey(); ordered && !s.isHeld(&refusal.Record, refusal.Ordinal) {
+		s.held[key] = refusal.Ordinal
+	}
+	s.refusals = slices.Insert(s.refusals, s.refusalsBelow(refusal.Ordinal), refusal)
+	s.buffered += refusal.footprint()
+	s.parkWake.signal()
+}
+
+// refuseFirst refuses the lane's first batch. Later events of its keys are swept out as their batches come up.
+func (s *Sink) refuseFirst(l *lane, why cause) error {
+	if s.isPositionTopic(l.topic) {
+		return fmt.Errorf("write the position to %s: %s", l.topic.name, why.detail)
+	}
+	if err := s.abandonWire(l); err != nil {
+		return err
+	}
+	for entry, record := range l.batches[0].Records(l.topic.name) {
+		s.refuse(record, entry.Ordinal, entry.Committed, why)
+	}
+	s.replaceFirst(l)
+	l.sweepBelow = s.appended
+	return nil
+}
+
+// sweepFirst takes the events of held keys out of the lane's first batch, and reports whether there were any.
+func (s *Sink) sweepFirst(l *lane) bool {
+	if l.first().Ordinal >= l.sweepBelow {
+		return false
+	}
+	for entry, record := range l.batches[0].Records(l.topic.name) {
+		if s.isHeld(record, entry.Ordinal) {
+			s.regroupFirst(l, len(l.batches[0].Entries()), func(entry batch.Entry, record *event.Record) bool {
+				return !s.divert(record, entry.Ordinal, entry.Committed)
+			})
+			s.announce()
+			return true
+		}
+	}
+	return false
+}
+
+func (s *Sink) refusalsBelow(ordinal uint64) int {
+	count, _ := slices.BinarySearchFunc(s.refusals, ordinal, func(r Refusal, ordinal uint64) int {
+		return cmp.Compare(r.Ordinal, ordinal)
+	})
+	return count
+}
+
+func (s *Sink) firstUnparked() uint64 {
+	if len(s.refusals) == 0 {
+		return s.appended
+	}
+	return s.refusals[0].Ordinal
+}
+
+// parkable counts the refusals that no earlier record is still ahead of. Parked sooner, an event would,
+// after a crash, stand in line before an earlier one of its key.
+func (s *Sink) parkable() int {
+	below := s.firstInLanes()
+	if s.options.Transactions != nil {
+		below = min(below, s.sendBelow)
+	}
+	return min(s.refusalsBelow(below), parkBatch)
+}
+
+func (s *Sink) parkRefusals(ctx context.Context) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for {
+		if len(s.refusals) == 0 {
+			if err := s.unlocked(func() error { return s.parkWake.wait(ctx) }); err != nil {
+				return err
+			}
+			continue
+		}
+		if err := s.await(ctx, func() bool { return s.parkable() > 0 }); err != nil {
+			return err
+		}
+		ready, transaction := slices.Clone(s.refusals[:s.parkable()]), s.token
+		if err := s.unlocked(func() error { return s.options.Parker.Park(ctx, ready, transaction) }); err != nil {
+			return err
+		}
+		for i := range ready {
+			s.buffered -= ready[i].footprint()
+		}
+		s.refusals, s.parkedInTransaction = slices.Delete(s.refusals, 0, len(ready)), true
+		s.announce()
+	}
+}

@@ -1,0 +1,69 @@
+package sink
+
+import (
+	"cmp"
+	"fmt"
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/outbox-relay/outbox-relay/internal/event"
+)
+
+// queued is a record taken back out of its batch.
+type queued struct {
+	record    event.Record
+	ordinal   uint64
+	committed int64
+}
+
+// reshape gives a topic count lanes, none if it is gone, and places all its queued records afresh, in order.
+// While a batch is in flight it only stops the topic, and the next refresh tries again.
+func (s *Sink) reshape(t *topic, count int) error {
+	t.placing = false
+	if slices.ContainsFunc(t.lanes, func(l *lane) bool { return l.inFlight }) {
+		t.gone = nil
+		s.markStale(t)
+		return nil
+	}
+	if len(t.lanes) > 0 {
+		if count > 0 && count != len(t.lanes) {
+			slog.Warn("a topic's partition count changed, so keys move between partitions",
+				"topic", t.name, "from", len(t.lanes), "to", count)
+			s.options.Observer.PartitionsChanged()
+		}
+		if s.options.Transactions != nil {
+			return fmt.Errorf("the Kafka transaction cannot go on: topic %s has changed", t.name)
+		}
+		// The new lanes start at sequence 0.
+		s.producer = nil
+	}
+	records := s.drain(append(t.lanes, t.unplaced))
+	t.lanes, t.placing = make([]*lane, count), count > 0
+	for i := range t.lanes {
+		t.lanes[i] = &lane{topic: t, partition: int32(i)}
+	}
+	if t.placing {
+		t.refusedSince = time.Time{}
+	}
+	for i := range records {
+		if r := &records[i]; !s.divert(&r.record, r.ordinal, r.committed) {
+			s.place(t, &r.record, r.ordinal, r.committed)
+		}
+	}
+	return nil
+}
+
+func (s *Sink) drain(lanes []*lane) []queued {
+	var records []queued
+	for _, l := range lanes {
+		for len(l.batches) > 0 {
+			for entry, record := range l.batches[0].Records(l.topic.name) {
+				records = append(records, queued{record.Clone(), entry.Ordinal, entry.Committed})
+			}
+			s.replaceFirst(l)
+		}
+	}
+	slices.SortFunc(records, func(a, b queued) int { return cmp.Compare(a.ordinal, b.ordinal) })
+	return records
+}

@@ -1,0 +1,187 @@
+package sink
+
+import (
+	"bytes"
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/segmentio/kafka-go/compress"
+	"github.com/segmentio/kafka-go/compress/snappy"
+	"github.com/segmentio/kafka-go/protocol"
+	"github.com/segmentio/kafka-go/protocol/produce"
+	"github.com/segmentio/kafka-go/protocol/rawproduce"
+
+	"github.com/outbox-relay/outbox-relay/internal/batch"
+	"github.com/outbox-relay/outbox-relay/internal/broker"
+)
+
+const (
+	acksAll = -1
+	// replicationTimeout is how long the broker waits for its followers. It is below the client's own timeout.
+	replicationTimeout = 10 * time.Second
+	// requestLimit keeps a request far below a broker's default socket.request.max.bytes.
+	requestLimit = 8 << 20
+)
+
+var codecs = map[string]batch.Codec{
+	"gzip":   &compress.GzipCodec,
+	"snappy": &snappy.Codec{Compression: snappy.FasterCompression},
+	"lz4":    &compress.Lz4Codec,
+	"zstd":   &compress.ZstdCodec,
+}
+
+// shipment is one lane's batch in a request. The sender reads it without the lock.
+type shipment struct {
+	lane     *lane
+	batch    *batch.Batch
+	producer batch.Producer
+	sequence int32
+	wire     []byte
+}
+
+// push wakes whoever has work to do.
+func (s *Sink) push() {
+	for l := range s.busy {
+		s.wakeSender(l)
+	}
+	s.announce()
+}
+
+func (s *Sink) sendable(l *lane) bool {
+	return len(l.batches) > 0 && l.leader != "" && !l.inFlight && !l.blocked && l.topic.placing &&
+		(s.options.Transactions == nil || l.first().Ordinal < s.sendBelow)
+}
+
+func (s *Sink) wakeSender(l *lane) {
+	if !s.sendable(l) {
+		return
+	}
+	addr := l.leader
+	sender := s.senders[addr]
+	if sender == nil {
+		sender = newWake()
+		s.senders[addr] = sender
+		s.spawn(func(ctx context.Context) error { return s.sendTo(ctx, addr, sender) })
+	}
+	sender.signal()
+}
+
+// sendTo serves one broker. It never lingers: what gathers during one round trip makes the next request.
+func (s *Sink) sendTo(ctx context.Context, addr string, work wake) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var shipments []shipment
+	for ctx.Err() == nil {
+		clear(shipments)
+		var err error
+		if shipments = s.collect(addr, shipments[:0]); len(shipments) > 0 {
+			err = s.ship(ctx, addr, shipments)
+		} else {
+			err = s.unlocked(func() error { return work.wait(ctx) })
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// collect takes the first batch of each lane that the broker leads. The map's random order keeps that fair.
+func (s *Sink) collect(addr string, shipments []shipment) []shipment {
+	size := 0
+	for l := range s.busy {
+		if l.leader != addr || !s.prepare(l) {
+			continue
+		}
+		first := l.batches[0]
+		if size += first.Size(); size > requestLimit && len(shipments) > 0 {
+			break
+		}
+		if first == l.filling {
+			l.close()
+		}
+		l.inFlight = true
+		shipments = append(shipments, shipment{l, first, *l.producer, l.sequence, l.wire})
+	}
+	return shipments
+}
+
+// prepare readies a lane's first batch, and reports whether it can go now.
+func (s *Sink) prepare(l *lane) bool {
+	if !s.sendable(l) {
+		return false
+	}
+	if l.wire != nil {
+		return true
+	}
+	for s.sweepFirst(l) || s.fitFirst(l) {
+		if !s.sendable(l) {
+			return false
+		}
+	}
+	if l.producer == nil {
+		l.producer, l.sequence = s.producer, 0
+	}
+	if l.producer == nil {
+		s.block(l)
+	}
+	return l.producer != nil
+}
+
+// fitFirst splits a batch that was filled before the topic's limit was known.
+func (s *Sink) fitFirst(l *lane) bool {
+	count := len(l.batches[0].Entries())
+	if count == 1 || l.batches[0].Size() <= l.topic.limit {
+		return false
+	}
+	s.regroupFirst(l, count, keepAll)
+	return true
+}
+
+func (s *Sink) ship(ctx context.Context, addr string, shipments []shipment) error {
+	var response *produce.Response
+	var sendErr error
+	err := s.unlocked(func() error {
+		request, err := s.request(shipments)
+		if err == nil {
+			response, sendErr = broker.Call[*produce.Response](ctx, s.options.Client, addr, request)
+		}
+		return err
+	})
+	if err != nil || ctx.Err() != nil {
+		return err
+	}
+	for _, sent := range shipments {
+		sent.lane.wire = sent.wire
+	}
+	return s.settle(shipments, response, sendErr)
+}
+
+func (s *Sink) request(shipments []shipment) (*rawproduce.Request, error) {
+	request := &rawproduce.Request{Acks: acksAll, Timeout: int32(replicationTimeout.Milliseconds())}
+	if s.options.Transactions != nil {
+		request.TransactionalID = s.options.Transactions.id
+	}
+	slices.SortFunc(shipments, func(a, b shipment) int { return strings.Compare(a.lane.topic.name, b.lane.topic.name) })
+	now := time.Now()
+	for i := range shipments {
+		sent := &shipments[i]
+		if sent.wire == nil {
+			var err error
+			if sent.wire, err = sent.batch.Seal(sent.producer, sent.sequence, s.codec, now); err != nil {
+				return nil, err
+			}
+		}
+		if i == 0 || sent.lane.topic != shipments[i-1].lane.topic {
+			request.Topics = append(request.Topics, rawproduce.RequestTopic{Topic: sent.lane.topic.name})
+		}
+		last := &request.Topics[len(request.Topics)-1]
+		last.Partitions = append(last.Partitions, rawproduce.RequestPartition{
+			Partition: sent.lane.partition,
+			RecordSet: protocol.RawRecordSet{Reader: bytes.NewReader(sent.wire)},
+		})
+	}
+	return request, nil
+}

@@ -1,0 +1,215 @@
+// Package sink writes records to Kafka: idempotently, in order per key, and without ever giving up on an outage.
+//
+// A record joins the lane of its partition (lane.go). One sender per broker takes the first batch of each lane
+// (send.go) and acts on the answer (outcome.go). Leaders come from refresh.go. What Kafka will not take leaves
+// through parking.go, and transaction.go wraps it all in transactions when delivery is exactly-once.
+package sink
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/outbox-relay/outbox-relay/internal/batch"
+	"github.com/outbox-relay/outbox-relay/internal/broker"
+	"github.com/outbox-relay/outbox-relay/internal/config"
+	"github.com/outbox-relay/outbox-relay/internal/event"
+	"github.com/outbox-relay/outbox-relay/internal/retry"
+)
+
+// Options configure a Sink.
+type Options struct {
+	Client *broker.Client
+	Kafka  config.Kafka
+	// TopicWait is how long a topic may be missing or forbidden before its events are parked.
+	TopicWait time.Duration
+	Parker    Parker
+	// Observer may be nil.
+	Observer Observer
+	// Transactions is nil for at-least-once delivery.
+	Transactions *Transactions
+}
+
+// Observer hears of what the sink does. Its methods must be quick.
+type Observer interface {
+	// Published counts events that Kafka confirmed, all the same delay after their commit.
+	Published(events int, delay time.Duration)
+	PartitionsChanged()
+	WritesForgotten()
+}
+
+// Sink buffers records and delivers them. One goroutine appends; any may ask about progress.
+type Sink struct {
+	options Options
+	codec   batch.Codec
+	// spawn starts a goroutine that Run waits for, and whose error ends the sink.
+	spawn                 func(func(context.Context) error)
+	refreshWake, parkWake wake
+
+	// mu guards all below, and every topic and lane.
+	mu sync.Mutex
+	// changed is closed when anything that a waiter may care for happens. It is nil while nobody waits.
+	changed chan struct{}
+	// appended is the ordinal of the next record.
+	appended uint64
+	// buffered is the memory held by queued batches and refusals.
+	buffered int
+	paused   bool
+	topics   map[string]*topic
+	recent   *topic
+	// busy holds the lanes that have a batch; stale the topics that await fresh metadata.
+	busy    map[*lane]struct{}
+	stale   map[*topic]struct{}
+	senders map[string]wake
+	// producer is the newest identity, or nil if one must be fetched.
+	producer *batch.Producer
+	trouble  retry.Trouble
+	parking
+	transaction
+}
+
+// Run calls use with a working sink. It returns when use does or the sink fails, and then drops whatever is
+// unconfirmed, some of which may still reach Kafka. Call Flush first to keep it.
+func Run(ctx context.Context, options Options, use func(context.Context, *Sink) error) error {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	group, ctx := errgroup.WithContext(ctx)
+	s := newSink(options)
+	s.spawn = func(work func(context.Context) error) {
+		group.Go(func() error {
+			if err := work(ctx); ctx.Err() == nil {
+				return err
+			}
+			return nil
+		})
+	}
+	s.spawn(s.refreshTopics)
+	s.spawn(s.parkRefusals)
+	if options.Transactions != nil {
+		s.spawn(s.commitTransactions)
+	}
+	group.Go(func() error {
+		err := use(ctx, s)
+		if err == nil {
+			stop()
+		}
+		return err
+	})
+	return group.Wait()
+}
+
+func newSink(options Options) *Sink {
+	s := &Sink{
+		options:     options,
+		codec:       codecs[options.Kafka.Compression],
+		refreshWake: newWake(),
+		parkWake:    newWake(),
+		topics:      map[string]*topic{},
+		busy:        map[*lane]struct{}{},
+		stale:       map[*topic]struct{}{},
+		senders:     map[string]wake{},
+		parking:     parking{held: map[event.OrderKey]uint64{}},
+	}
+	if options.Observer == nil {
+		s.options.Observer = unobserved{}
+	}
+	if options.Transactions != nil {
+		s.producer = &options.Transactions.producer
+	}
+	return s
+}
+
+// Append copies a record into the buffer, and blocks while that is full. An error means that it took nothing.
+// The record may wait for Push.
+func (s *Sink) Append(ctx context.Context, record *event.Record, origin event.Origin) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err := s.awaitRoom(ctx); err != nil {
+		return err
+	}
+	ordinal, committed := s.take(origin), origin.Committed.UnixMicro()
+	if !s.divert(record, ordinal, committed) {
+		s.place(s.topic(record.Topic), record, ordinal, committed)
+	}
+	return nil
+}
+
+// Push sends what has gathered. Call it before waiting for more input.
+func (s *Sink) Push() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.push()
+}
+
+// Flush waits until every record so far is confirmed or parked.
+func (s *Sink) Flush(ctx context.Context) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.push()
+	target := s.appended
+	return s.await(ctx, func() bool { return s.confirmed() >= target })
+}
+
+// AwaitRoom waits until Append would not block.
+func (s *Sink) AwaitRoom(ctx context.Context) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.awaitRoom(ctx)
+}
+
+// Progress says how far the sink has come.
+type Progress struct {
+	// Confirmed counts the leading records that Kafka has confirmed or that are durably parked.
+	Confirmed uint64
+	// Oldest is the earliest commit time among the records that wait first in line, or zero if none waits.
+	Oldest time.Time
+}
+
+// Progress reports on the records so far.
+func (s *Sink) Progress() Progress {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	progress := Progress{Confirmed: s.confirmed(), Oldest: s.oldestUncommitted}
+	consider := func(committed time.Time) {
+		if progress.Oldest.IsZero() || committed.Before(progress.Oldest) {
+			progress.Oldest = committed
+		}
+	}
+	for lane := range s.busy {
+		consider(time.UnixMicro(lane.first().Committed))
+	}
+	if len(s.refusals) > 0 {
+		consider(s.refusals[0].Committed)
+	}
+	return progress
+}
+
+func (s *Sink) take(origin event.Origin) (ordinal uint64) {
+	s.position = origin.Position
+	s.appended++
+	return s.appended - 1
+}
+
+func (s *Sink) confirmed() uint64 {
+	if s.options.Transactions != nil {
+		return s.committed
+	}
+	return min(s.firstInLanes(), s.firstUnparked())
+}
+
+// firstInLanes is the lowest ordinal that is still on its way to Kafka.
+func (s *Sink) firstInLanes() uint64 {
+	first := s.appended
+	for lane := range s.busy {
+		first = min(first, lane.first().Ordinal)
+	}
+	return first
+}
+
+type unobserved struct{}
+
+func (unobserved) Published(int, time.Duration) {}
+func (unobserved) PartitionsChanged()           {}
+func (unobserved) WritesForgotten()             {}

@@ -1,0 +1,116 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"math"
+	"math/rand/v2"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
+	"github.com/outbox-relay/outbox-relay/internal/event"
+	"github.com/outbox-relay/outbox-relay/internal/postgres"
+)
+
+// FromStart is the progress of a scan that has confirmed nothing.
+const FromStart = math.MinInt64
+
+// Checkpoint is a relay's row. schema.sql explains the fields; zero values stand for NULL.
+type Checkpoint struct {
+	Name        string
+	Table       uint32
+	SystemID    int64
+	Generation  int64
+	LSN         event.LSN
+	Fingerprint string
+
+	Snapshot checkpoint.Snapshot
+	HighSeq  int64
+
+	ScanTo       checkpoint.Snapshot
+	ScanHighSeq  int64
+	ScanProgress int64
+
+	Backfill string
+
+	Report
+	UpdatedAt time.Time
+}
+
+// Report is what the leader last told operators.
+type Report struct {
+	// Leader is its host name.
+	Leader string
+	// Reason is a short label for why Mode is not the one asked for, and Detail a sentence.
+	Mode, Reason, Detail string
+	// BehindSince is the commit time of the oldest unsent event, parked ones aside, while the relay is behind.
+	BehindSince time.Time
+}
+
+// NewGeneration voids the position that exactly-once delivery keeps in Kafka.
+// A random number also sets the relay apart from a namesake, past or elsewhere.
+func (c *Checkpoint) NewGeneration() { c.Generation = 1 + rand.Int64N(math.MaxInt64) }
+
+const selectCheckpoint = `
+SELECT name, outbox_table::oid, system_id, generation, coalesce(lsn - '0/0', 0), fingerprint, snapshot::text, high_seq,
+       scan_to::text, scan_high_seq, scan_progress, coalesce(backfill, ''), leader, mode, reason, detail, behind_since, updated_at
+FROM outbox_relay.checkpoint`
+
+// Load returns the relay's row, or nil if it has none.
+func Load(ctx context.Context, db postgres.Querier, name string) (*Checkpoint, error) {
+	rows, _ := db.Query(ctx, selectCheckpoint+" WHERE name = $1", name)
+	row, err := pgx.CollectOneRow(rows, scanCheckpoint)
+	if errors.Is(err, pgx.ErrNoRows) {
+		return nil, nil
+	}
+	return row, explain(err, "read the checkpoint")
+}
+
+// LoadAll returns the rows of all relays on a table.
+func LoadAll(ctx context.Context, db postgres.Querier, table uint32) ([]*Checkpoint, error) {
+	rows, _ := db.Query(ctx, selectCheckpoint+" WHERE outbox_table::oid = $1 ORDER BY name", table)
+	all, err := pgx.CollectRows(rows, scanCheckpoint)
+	return all, explain(err, "read the checkpoints")
+}
+
+func scanCheckpoint(row pgx.CollectableRow) (*Checkpoint, error) {
+	var c Checkpoint
+	var snapshot, scanTo pgtype.Text
+	var progress pgtype.Int8
+	var behindSince pgtype.Timestamptz
+	err := row.Scan(&c.Name, &c.Table, &c.SystemID, &c.Generation, &c.LSN, &c.Fingerprint, &snapshot, &c.HighSeq,
+		&scanTo, &c.ScanHighSeq, &progress, &c.Backfill, &c.Leader, &c.Mode, &c.Reason, &c.Detail, &behindSince, &c.UpdatedAt)
+	if err == nil && snapshot.Valid {
+		c.Snapshot, err = checkpoint.ParseSnapshot(snapshot.String)
+	}
+	if err == nil && scanTo.Valid {
+		c.ScanTo, err = checkpoint.ParseSnapshot(scanTo.String)
+	}
+	c.ScanProgress, c.BehindSince = FromStart, behindSince.Time
+	if progress.Valid {
+		c.ScanProgress = progress.Int64
+	}
+	return &c, err
+}
+
+// Save writes the row if guard, an SQL condition, holds in the same statement, and reports whether it did.
+func Save(ctx context.Context, db postgres.Querier, c *Checkpoint, guard string) (bool, error) {
+	const columns = `outbox_table, system_id, generation, lsn, fingerprint, snapshot, high_seq, scan_to, scan_high_seq,
+		scan_progress, backfill, leader, mode, reason, detail, behind_since, updated_at`
+	const values = `$2::oid, $3::bigint, $4::bigint, nullif($5::text, '0/0')::pg_lsn, $6::text, $7::text::pg_snapshot, $8::bigint,
+		$9::text::pg_snapshot, $10::bigint, $11::bigint, nullif($12::text, ''), $13::text, $14::text, $15::text, $16::text,
+		$17::timestamptz, now()`
+	tag, err := db.Exec(ctx, `INSERT INTO outbox_relay.checkpoint (name, `+columns+`) SELECT $1::text, `+values+` WHERE `+guard+`
+		ON CONFLICT (name) DO UPDATE SET (`+columns+`) = (`+values+`)`,
+		c.Name, c.Table, c.SystemID, c.Generation, c.LSN.String(), c.Fingerprint, snapshotText(c.Snapshot), c.HighSeq,
+		snapshotText(c.ScanTo), c.ScanHighSeq, pgtype.Int8{Int64: c.ScanProgress, Valid: !c.ScanTo.IsZero() && c.ScanProgress != FromStart},
+		c.Backfill, c.Leader, c.Mode, c.Reason, c.Detail, pgtype.Timestamptz{Time: c.BehindSince, Valid: !c.BehindSince.IsZero()})
+	return tag.RowsAffected() == 1, explain(err, "store the checkpoint")
+}
+
+func snapshotText(s checkpoint.Snapshot) pgtype.Text {
+	return pgtype.Text{String: s.String(), Valid: !s.IsZero()}
+}

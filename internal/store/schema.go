@@ -1,0 +1,85 @@
+// Package store keeps the relay's state in the schema outbox_relay: its version, the checkpoint row, and the lock.
+package store
+
+import (
+	"context"
+	_ "embed"
+	"fmt"
+	"strings"
+
+	"github.com/jackc/pgerrcode"
+	"github.com/jackc/pgx/v5"
+
+	"github.com/outbox-relay/outbox-relay/internal/config"
+	"github.com/outbox-relay/outbox-relay/internal/postgres"
+)
+
+//go:embed schema.sql
+var firstSchema string
+
+// migrations[i] takes the schema from version i to version i+1. A released one never changes.
+var migrations = []string{firstSchema}
+
+// SchemaSQL makes the schema or brings it up to date. It can be repeated, and run from several sessions at once.
+func SchemaSQL() string {
+	var sql strings.Builder
+	fmt.Fprintf(&sql, `DO $schema$ BEGIN
+PERFORM pg_advisory_xact_lock(%d, 0);
+IF to_regnamespace('outbox_relay') IS NULL THEN
+    CREATE SCHEMA outbox_relay;
+END IF;
+CREATE TABLE IF NOT EXISTS outbox_relay.version AS SELECT 0 AS version;
+`, migrationLockClass)
+	for i, migration := range migrations {
+		fmt.Fprintf(&sql, "IF (SELECT version FROM outbox_relay.version) = %d THEN\n%sUPDATE outbox_relay.version SET version = %d;\nEND IF;\n",
+			i, migration, i+1)
+	}
+	return sql.String() + "END $schema$;"
+}
+
+// GrantsSQL lets a role keep its state in the schema.
+func GrantsSQL(role string) []string {
+	to := " TO " + postgres.Identifier(role) + ";"
+	return []string{
+		"GRANT USAGE ON SCHEMA outbox_relay" + to,
+		"GRANT SELECT ON outbox_relay.version" + to,
+		"GRANT SELECT, INSERT, UPDATE, DELETE ON outbox_relay.checkpoint, outbox_relay.parked" + to,
+		"GRANT SELECT, INSERT ON outbox_relay.discarded" + to,
+	}
+}
+
+// Installed reports whether the schema exists at this release's version.
+func Installed(ctx context.Context, db postgres.Querier) (bool, error) {
+	var exists bool
+	var version int
+	err := db.QueryRow(ctx, "SELECT to_regclass('outbox_relay.version') IS NOT NULL").Scan(&exists)
+	if exists {
+		err = db.QueryRow(ctx, "SELECT version FROM outbox_relay.version").Scan(&version)
+	}
+	if version > len(migrations) {
+		return false, config.Errorf("the schema outbox_relay is at version %d, and this release knows only %d: upgrade the relay",
+			version, len(migrations))
+	}
+	return version == len(migrations), explain(err, "read the version of the schema outbox_relay")
+}
+
+// Install makes the schema or migrates it, if that is needed.
+func Install(ctx context.Context, conn *pgx.Conn) error {
+	if installed, err := Installed(ctx, conn); installed || err != nil {
+		return err
+	}
+	_, err := conn.Exec(ctx, SchemaSQL())
+	return explain(err, "create the schema outbox_relay")
+}
+
+// explain turns a missing privilege into a mistake of the set-up.
+func explain(err error, action string) error {
+	switch {
+	case err == nil:
+		return nil
+	case postgres.HasCode(err, pgerrcode.InsufficientPrivilege):
+		return config.Errorf("cannot %s (%s): have a DBA run the SQL that `outbox-relay init --print` gives", action, postgres.Message(err))
+	default:
+		return fmt.Errorf("%s: %w", action, err)
+	}
+}

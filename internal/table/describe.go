@@ -1,0 +1,210 @@
+// Package table knows the outbox table: its shape, how to read its rows, and how to set it up and trim it.
+package table
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/outbox-relay/outbox-relay/internal/config"
+	"github.com/outbox-relay/outbox-relay/internal/event"
+	"github.com/outbox-relay/outbox-relay/internal/postgres"
+	"github.com/outbox-relay/outbox-relay/internal/route"
+)
+
+// The triggers of a tracked table, and the comment on RowTrigger where init made the table itself.
+const (
+	RowTrigger      = "outbox_relay_guard_row"
+	TruncateTrigger = "outbox_relay_guard_truncate"
+	MadeByInit      = "Tracked since the table was made."
+)
+
+// ErrMissing marks the error for a table that does not exist.
+var ErrMissing = errors.New("does not exist")
+
+// Table is the outbox table as the catalog has it now.
+type Table struct {
+	Name        config.TableName
+	OID         uint32
+	Partitioned bool
+	Columns     []Column
+	// Tracked says that the table is a provable second copy of the stream: it has the columns, index and triggers.
+	Tracked bool
+	// MadeByInit says that no row predates the tracking, so that none can have been sent by something else.
+	MadeByInit bool
+	// Sequence is the OID of the sequence behind seq, if there is one.
+	Sequence uint32
+
+	outbox  config.Outbox
+	mapping *route.Mapping
+}
+
+// Column is a column of the table.
+type Column struct {
+	event.Column
+	// Declared differs from Type for a domain.
+	Declared  uint32
+	Generated bool
+}
+
+// TrackedSQL is a condition that holds while the table with the given OID is tracked.
+func TrackedSQL(oid string, names route.Columns) string {
+	return fmt.Sprintf(`((SELECT count(*) = 2 FROM pg_trigger WHERE tgrelid = %[1]s AND tgenabled = 'A' AND tgname IN ('%[2]s', '%[3]s'))
+		AND EXISTS (SELECT FROM pg_index i
+			JOIN pg_attribute txid ON txid.attrelid = i.indrelid AND txid.attnum = i.indkey[0]
+			JOIN pg_attribute seq ON seq.attrelid = i.indrelid AND seq.attnum = i.indkey[1]
+			WHERE i.indrelid = %[1]s AND i.indisvalid AND i.indpred IS NULL AND txid.attname = %[4]s AND seq.attname = %[5]s
+			  AND txid.atthasdef AND txid.attnotnull AND seq.attidentity <> ''))`,
+		oid, RowTrigger, TruncateTrigger, postgres.Literal(names.TxID), postgres.Literal(names.Seq))
+}
+
+// Describe reads the table's shape from the catalog. It needs no privilege on the table.
+func Describe(ctx context.Context, db postgres.Querier, cfg *config.Config) (*Table, error) {
+	t := &Table{Name: cfg.Outbox.Table, outbox: cfg.Outbox, mapping: cfg.Mapping()}
+	var kind, persistence string
+	err := db.QueryRow(ctx, `
+		SELECT c.oid, c.relkind::text, c.relpersistence::text, `+TrackedSQL("c.oid", cfg.Outbox.Columns)+`,
+		       EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND tgname = $3 AND obj_description(oid, 'pg_trigger') = $4),
+		       coalesce((SELECT d.objid FROM pg_depend d JOIN pg_attribute a ON a.attrelid = d.refobjid AND a.attnum = d.refobjsubid
+		                 WHERE d.classid = 'pg_class'::regclass AND d.refclassid = 'pg_class'::regclass AND d.refobjid = c.oid
+		                   AND d.deptype = 'i' AND a.attname = $5), 0)
+		FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE n.nspname = $1 AND c.relname = $2`,
+		t.Name.Schema, t.Name.Name, RowTrigger, MadeByInit, cfg.Outbox.Columns.Seq).
+		Scan(&t.OID, &kind, &persistence, &t.Tracked, &t.MadeByInit, &t.Sequence)
+	switch {
+	case errors.Is(err, pgx.ErrNoRows):
+		return nil, config.Errorf("table %s %w: correct outbox.table (names keep their case), or make it with `outbox-relay init`", t.Name, ErrMissing)
+	case err != nil:
+		return nil, fmt.Errorf("describe table %s: %w", t.Name, err)
+	case kind != "r" && kind != "p":
+		return nil, config.Errorf("%s is not a table: set outbox.table to the table that the application inserts into", t.Name)
+	case persistence != "p":
+		return nil, config.Errorf("table %s is unlogged, so a crash would lose its events: ALTER TABLE %s SET LOGGED", t.Name, t.SQL())
+	}
+	t.Partitioned = kind == "p"
+	return t, t.readColumns(ctx, db)
+}
+
+func (t *Table) readColumns(ctx context.Context, db postgres.Querier) (err error) {
+	rows, _ := db.Query(ctx, `
+		WITH RECURSIVE typed AS (
+			SELECT attnum, attname, atttypid AS declared, atttypid AS base, atttypmod AS modifier, attnotnull, attgenerated <> '' AS generated
+			FROM pg_attribute WHERE attrelid = $1 AND attnum > 0 AND NOT attisdropped
+			UNION ALL
+			SELECT attnum, attname, declared, typbasetype, typtypmod, attnotnull, generated
+			FROM typed JOIN pg_type ON oid = base AND typtype = 'd')
+		SELECT attname, base, modifier, attnotnull, declared, generated
+		FROM typed JOIN pg_type ON oid = base AND typtype <> 'd' ORDER BY attnum`, t.OID)
+	t.Columns, err = pgx.CollectRows(rows, func(row pgx.CollectableRow) (c Column, err error) {
+		return c, row.Scan(&c.Name, &c.Type, &c.Modifier, &c.NotNull, &c.Declared, &c.Generated)
+	})
+	if err != nil {
+		return fmt.Errorf("read the columns of %s: %w", t.Name, err)
+	}
+	return nil
+}
+
+// SQL is the table's quoted name.
+func (t *Table) SQL() string { return postgres.Table(t.Name) }
+
+// Column finds a column by its exact name.
+func (t *Table) Column(name string) (Column, bool) {
+	i := slices.IndexFunc(t.Columns, func(c Column) bool { return c.Name == name })
+	if i < 0 {
+		return Column{}, false
+	}
+	return t.Columns[i], true
+}
+
+// Mapped returns the columns that records are made of, which is the shape of the rows that this package reads.
+func (t *Table) Mapped() []event.Column {
+	var columns []event.Column
+	for _, name := range t.mapping.Columns() {
+		if column, found := t.Column(name); found {
+			columns = append(columns, column.Column)
+		}
+	}
+	return columns
+}
+
+// Router checks the mapping against the table, and binds it to the shape that Mapped gives.
+func (t *Table) Router() (*route.Router, error) {
+	router, err := t.mapping.Bind(t.Mapped())
+	if missing, ok := errors.AsType[*route.MissingColumnError](err); ok {
+		names := make([]string, len(t.Columns))
+		for i, column := range t.Columns {
+			names[i] = column.Name
+		}
+		return nil, config.Errorf("table %s has no column %q: set %s to one of %s", t.Name, missing.Column, missing.Setting, strings.Join(names, ", "))
+	}
+	if err != nil {
+		return nil, config.Errorf("table %s: %w", t.Name, err)
+	}
+	for _, name := range t.mapping.Columns() {
+		if column, _ := t.Column(name); column.Generated {
+			return nil, config.Errorf("column %q of %s is generated, and the stream leaves such columns out: map the columns that it is made from", name, t.Name)
+		}
+	}
+	return router, nil
+}
+
+// Complete adds what a Relation message leaves out, for the columns that still have their type.
+func (t *Table) Complete(streamed []event.Column) []event.Column {
+	columns := slices.Clone(streamed)
+	for i, streamed := range columns {
+		current, found := t.Column(streamed.Name)
+		if found && current.Declared == streamed.Type {
+			columns[i].Type, columns[i].NotNull = current.Type, current.NotNull
+			if current.Declared != current.Type {
+				columns[i].Modifier = current.Modifier
+			}
+		}
+	}
+	return columns
+}
+
+// Order lists the columns that give the order of rows which no snapshot tracks: seq, else an integer id,
+// else the time of creation. It is empty if the table does not hold that order.
+func (t *Table) Order() []string {
+	var order []string
+	names := t.outbox.Columns
+	for _, name := range []string{names.Seq, names.ID} {
+		if column, _ := t.Column(name); slices.Contains([]uint32{pgtype.Int2OID, pgtype.Int4OID, pgtype.Int8OID}, column.Type) {
+			order = append(order, name)
+		}
+	}
+	for _, name := range []string{names.CreatedAt, names.Timestamp} {
+		if _, found := t.Column(name); found {
+			order = append(order, name)
+		}
+	}
+	return order
+}
+
+// CreatedSQL is a row's time of creation as a timestamptz, or NULL if the table does not hold it.
+func (t *Table) CreatedSQL() string {
+	column, _ := t.Column(t.outbox.Columns.CreatedAt)
+	if column.Type != pgtype.TimestamptzOID && column.Type != pgtype.TimestampOID {
+		return "NULL::timestamptz"
+	}
+	return postgres.Identifier(column.Name) + "::timestamptz"
+}
+
+// SeqSQL is the quoted name of the seq column.
+func (t *Table) SeqSQL() string { return postgres.Identifier(t.outbox.Columns.Seq) }
+
+// TxIDSQL is the quoted name of the txid column.
+func (t *Table) TxIDSQL() string { return postgres.Identifier(t.outbox.Columns.TxID) }
+
+// HighSeqSQL gives the last seq that was handed out. Read after a snapshot, it bounds the seq of every row in it.
+func (t *Table) HighSeqSQL() string {
+	if !t.Tracked {
+		return "0::bigint"
+	}
+	return fmt.Sprintf("coalesce(pg_sequence_last_value(%d), 0)", t.Sequence)
+}

@@ -1,0 +1,89 @@
+package table
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/jackc/pgerrcode"
+
+	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
+	"github.com/outbox-relay/outbox-relay/internal/config"
+	"github.com/outbox-relay/outbox-relay/internal/postgres"
+)
+
+// Everything is the condition that all rows meet.
+const Everything = "true"
+
+// Listing is a copy of the rows that met a condition at one moment, in the best order that the table holds.
+// The server keeps it, in a temporary file if it is large, and holds no snapshot for it.
+type Listing struct {
+	reader *Reader
+	Total  int64
+}
+
+// List copies the rows that meet an SQL condition, as the exported snapshot sees them or, with none, as they are now.
+func (r *Reader) List(ctx context.Context, condition, exported string) (*Listing, error) {
+	sql := "DECLARE listing SCROLL CURSOR WITH HOLD FOR SELECT " + r.selection + r.from(condition)
+	if order := r.table.Order(); len(order) > 0 {
+		for i, name := range order {
+			order[i] = postgres.Identifier(name)
+		}
+		sql += " ORDER BY " + strings.Join(order, ", ")
+	}
+	conn := r.conn.PgConn()
+	err := conn.Exec(ctx, importSQL(exported)+"SET LOCAL enable_seqscan = on").Close()
+	if err == nil {
+		// The extended protocol takes one statement, so the condition cannot bring another.
+		_, err = conn.ExecParams(ctx, sql, nil, nil, nil, nil).Close()
+	}
+	if err != nil {
+		return nil, r.explain(err)
+	}
+	results, err := conn.Exec(ctx, "COMMIT; MOVE ALL IN listing; MOVE ABSOLUTE 0 IN listing").ReadAll()
+	if err != nil {
+		return nil, r.explain(err)
+	}
+	return &Listing{r, results[1].CommandTag.RowsAffected()}, nil
+}
+
+// Next visits one page of rows, and returns their number: zero at the end.
+func (l *Listing) Next(ctx context.Context, visit func(*Row) error) (int, error) {
+	count, err := l.reader.visitRows(ctx, fmt.Sprintf("FETCH %d FROM listing", pageRows), nil, visit)
+	if count == 0 && err == nil {
+		err = l.reader.conn.PgConn().Exec(ctx, "CLOSE listing").Close()
+	}
+	return count, err
+}
+
+// from ends the condition with a line break, in case that ends with a comment.
+func (r *Reader) from(condition string) string {
+	return " FROM " + r.table.SQL() + " WHERE (" + condition + "\n)"
+}
+
+// CheckCondition tries source.backfill_where without reading a row.
+func (r *Reader) CheckCondition(ctx context.Context, condition string) error {
+	_, err := r.conn.PgConn().ExecParams(ctx, "SELECT"+r.from(condition)+" LIMIT 0", nil, nil, nil, nil).Close()
+	switch {
+	case err == nil:
+		return nil
+	case r.conn.IsClosed(), postgres.HasCode(err, pgerrcode.InsufficientPrivilege):
+		return r.explain(err)
+	default:
+		return config.Errorf("source.backfill_where is not a condition on %s (%s): write it as it would follow WHERE",
+			r.table.Name, postgres.Message(err))
+	}
+}
+
+// IsEmpty reports whether the table has no row.
+func (r *Reader) IsEmpty(ctx context.Context) (empty bool, err error) {
+	if err := r.conn.QueryRow(ctx, "SELECT NOT EXISTS (SELECT"+r.from(Everything)+")").Scan(&empty); err != nil {
+		return false, r.explain(err)
+	}
+	return empty, nil
+}
+
+// SeenSQL is a condition for the rows of a tracked table that the snapshot sees.
+func (t *Table) SeenSQL(snapshot checkpoint.Snapshot) string {
+	return fmt.Sprintf("(%[1]s < %[2]d AND %[1]s <> ALL ('{%[3]s}'::bigint[]))", t.TxIDSQL(), snapshot.Xmax, checkpoint.JoinIDs(snapshot.Running))
+}

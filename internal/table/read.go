@@ -1,0 +1,139 @@
+package table
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgerrcode"
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgproto3"
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
+	"github.com/outbox-relay/outbox-relay/internal/config"
+	"github.com/outbox-relay/outbox-relay/internal/event"
+	"github.com/outbox-relay/outbox-relay/internal/postgres"
+)
+
+// pageRows is how many rows one round trip brings.
+const pageRows = 10_000
+
+// ByIndex keeps a session's plans on the index whatever the statistics say, which lag far behind a queue's content.
+var ByIndex = postgres.Settings{
+	"enable_seqscan":                  "off",
+	"enable_bitmapscan":               "off",
+	"max_parallel_workers_per_gather": "0",
+	"plan_cache_mode":                 "force_custom_plan",
+	"cursor_tuple_fraction":           "1",
+	"work_mem":                        "32MB",
+}
+
+// Row is a row read from the table. Its values are valid until the visitor returns.
+type Row struct {
+	// Values has the shape of Table.Mapped.
+	Values event.Row
+	// Seq is zero unless the table is tracked.
+	Seq int64
+	// Created is the time of reading if the table does not hold it.
+	Created time.Time
+}
+
+// Reader reads rows on a connection of its own, one job at a time. It holds no snapshot while it waits for Kafka.
+type Reader struct {
+	table *Table
+	conn  *pgx.Conn
+	limit config.Size
+	// selection lists the mapped columns, then seq and the time of creation; formats gives each one's wire format.
+	selection string
+	formats   []int16
+}
+
+// OpenReader connects.
+func OpenReader(ctx context.Context, cfg *config.Config, t *Table) (*Reader, error) {
+	limit := cfg.Source.MaxRowSize
+	conn, err := postgres.Connect(ctx, cfg.Postgres, ByIndex, postgres.ForBulkReading(limit))
+	if err != nil {
+		return nil, err
+	}
+	r := &Reader{table: t, conn: conn, limit: limit}
+	var selection []string
+	for _, column := range t.Mapped() {
+		selection, r.formats = append(selection, postgres.Identifier(column.Name)), append(r.formats, pgtype.TextFormatCode)
+	}
+	seq := "0::bigint"
+	if t.Tracked {
+		seq = t.SeqSQL() + "::bigint"
+	}
+	r.selection = strings.Join(append(selection, seq+" AS outbox_relay_seq", t.CreatedSQL()+" AS outbox_relay_created"), ", ")
+	r.formats = append(r.formats, pgtype.BinaryFormatCode, pgtype.BinaryFormatCode)
+	return r, nil
+}
+
+// Close ends the connection.
+func (r *Reader) Close() { postgres.Close(r.conn) }
+
+// Snapshot returns the current snapshot, and a bound on the seq of the rows that it sees.
+func (r *Reader) Snapshot(ctx context.Context) (snapshot checkpoint.Snapshot, highSeq int64, err error) {
+	ctx, cancel := context.WithTimeout(ctx, postgres.SilenceLimit)
+	defer cancel()
+	var text string
+	if err := r.conn.QueryRow(ctx, "SELECT pg_current_snapshot()::text, "+r.table.HighSeqSQL()).Scan(&text, &highSeq); err != nil {
+		return snapshot, 0, r.explain(err)
+	}
+	snapshot, err = checkpoint.ParseSnapshot(text)
+	return snapshot, highSeq, err
+}
+
+// Exported returns the snapshot that a new slot has exported under the given name.
+func (r *Reader) Exported(ctx context.Context, name string) (checkpoint.Snapshot, error) {
+	results, err := r.conn.PgConn().Exec(ctx, importSQL(name)+"SELECT pg_current_snapshot(); COMMIT").ReadAll()
+	if err != nil {
+		return checkpoint.Snapshot{}, fmt.Errorf("read the slot's snapshot: %w", err)
+	}
+	return checkpoint.ParseSnapshot(string(results[len(results)-2].Rows[0][0]))
+}
+
+func importSQL(exported string) string {
+	sql := "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;"
+	if exported != "" {
+		sql += "SET TRANSACTION SNAPSHOT " + postgres.Literal(exported) + ";"
+	}
+	return sql
+}
+
+// visitRows runs a query that selects r.selection. If visit fails, the remaining rows are read and dropped.
+func (r *Reader) visitRows(ctx context.Context, sql string, params [][]byte, visit func(*Row) error) (count int, err error) {
+	result := r.conn.PgConn().ExecParams(ctx, sql, params, nil, nil, r.formats)
+	mapped, now := len(r.formats)-2, time.Now()
+	var row Row
+	for err == nil && result.NextRow() {
+		values := result.Values()
+		row.Values, row.Seq, row.Created = values[:mapped], int64(binary.BigEndian.Uint64(values[mapped])), now
+		if created := values[mapped+1]; created != nil {
+			if at := postgres.Time(created); at.Before(now) {
+				row.Created = at
+			}
+		}
+		count, err = count+1, visit(&row)
+	}
+	if _, readErr := result.Close(); readErr != nil {
+		return count, r.explain(readErr)
+	}
+	return count, err
+}
+
+func (r *Reader) explain(err error) error {
+	if large, ok := errors.AsType[*pgproto3.ExceededMaxBodyLenErr](err); ok {
+		return &config.RowSizeError{Size: config.Size(large.ActualBodyLen), Limit: r.limit}
+	}
+	if server, ok := errors.AsType[*pgconn.PgError](err); ok && server.Code == pgerrcode.InsufficientPrivilege {
+		return config.Errorf("cannot read table %s (%s): have a DBA run the grants that `outbox-relay init --print` gives, "+
+			"and exempt the role from row security", r.table.Name, server.Message)
+	}
+	return fmt.Errorf("read table %s: %w", r.table.Name, err)
+}

@@ -1,0 +1,142 @@
+package table
+
+import (
+	"context"
+	"encoding/binary"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
+	"github.com/outbox-relay/outbox-relay/internal/postgres"
+)
+
+const (
+	// A fetch aims at fetchBytes, going by the rows before it, so that it holds its snapshot only briefly.
+	firstFetchRows = 1000
+	fetchBytes     = 32 << 20
+	fetchTimeout   = 2 * time.Minute
+)
+
+// Scan yields, in seq order, the rows of a tracked table that one snapshot sees and an earlier one does not.
+// The server keeps only their keys; the rows are fetched a page at a time.
+type Scan struct {
+	reader *Reader
+	// Total counts the rows.
+	Total int64
+	// After is the seq of the last row that was visited.
+	After int64
+	// page is what is left of the keys that were fetched last.
+	page      page
+	fetchRows int
+	open      bool
+}
+
+// page names rows by their transactions and a last seq. All rows of one transaction are in a scan, or none.
+type page struct {
+	txids   []int64
+	lastSeq int64
+	rows    int
+}
+
+// betweenSQL selects from the rows that to sees and from does not. A plain OR of the two halves would defeat the index.
+func (t *Table) betweenSQL(selection string, from, to checkpoint.Snapshot) string {
+	source := "SELECT " + selection + " FROM " + t.SQL() + " WHERE " + t.TxIDSQL()
+	sql := fmt.Sprintf("%s >= %d AND %s", source, from.Xmax, t.SeenSQL(to))
+	if stragglers := to.Stragglers(from); len(stragglers) > 0 {
+		sql += fmt.Sprintf(" UNION ALL %s = ANY ('{%s}'::bigint[])", source, checkpoint.JoinIDs(stragglers))
+	}
+	return sql
+}
+
+// Scan starts on the rows between two snapshots whose seq is above after.
+func (r *Reader) Scan(ctx context.Context, from, to checkpoint.Snapshot, after int64) (*Scan, error) {
+	t := r.table
+	keys := t.betweenSQL(t.TxIDSQL()+"::bigint AS txid, "+t.SeqSQL()+"::bigint AS seq", from, to)
+	// OFFSET 0 keeps the planner from walking an index on seq alone to save the sort.
+	sql := fmt.Sprintf("DECLARE scan SCROLL CURSOR WITH HOLD FOR SELECT txid, seq FROM (%s OFFSET 0) keys WHERE seq > '%d' ORDER BY seq", keys, after)
+	results, err := r.conn.PgConn().Exec(ctx, "CLOSE ALL; BEGIN;"+sql+"; COMMIT; MOVE ALL IN scan; MOVE ABSOLUTE 0 IN scan").ReadAll()
+	if err != nil {
+		return nil, r.explain(err)
+	}
+	total := results[len(results)-2].CommandTag.RowsAffected()
+	return &Scan{reader: r, Total: total, After: after, fetchRows: firstFetchRows, open: total > 0}, nil
+}
+
+// Next visits up to a page of rows, and returns how many: zero at the end. The query holds a snapshot meanwhile,
+// so a visitor that cannot go on should fail. The next call then starts again at the row that it failed on.
+func (s *Scan) Next(ctx context.Context, visit func(*Row) error) (int, error) {
+	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
+	defer cancel()
+	if s.page.rows == 0 {
+		if err := s.nextPage(ctx); err != nil || s.page.rows == 0 {
+			return 0, err
+		}
+	}
+	r, t, wanted, visited, size := s.reader, s.reader.table, min(s.page.rows, s.fetchRows), 0, 1
+	sql := fmt.Sprintf("SELECT %s FROM %s WHERE %s = ANY ($1::bigint[]) AND %[4]s > $2::bigint AND %[4]s <= $3::bigint ORDER BY %[4]s LIMIT %[5]d",
+		r.selection, t.SQL(), t.TxIDSQL(), t.SeqSQL(), wanted)
+	params := [][]byte{
+		[]byte("{" + checkpoint.JoinIDs(s.page.txids) + "}"), strconv.AppendInt(nil, s.After, 10), strconv.AppendInt(nil, s.page.lastSeq, 10),
+	}
+	_, err := r.visitRows(ctx, sql, params, func(row *Row) error {
+		err := visit(row)
+		if err == nil {
+			s.After, visited, size = row.Seq, visited+1, size+row.Values.Size()
+		}
+		return err
+	})
+	s.page.rows, s.fetchRows = s.page.rows-visited, max(visited*fetchBytes/size, 1)
+	if err == nil && visited != wanted {
+		err = fmt.Errorf("unsent rows of %s were changed or removed during a scan, which its triggers should prevent", t.Name)
+	}
+	return visited, err
+}
+
+func (s *Scan) nextPage(ctx context.Context) error {
+	if !s.open {
+		return nil
+	}
+	conn := s.reader.conn.PgConn()
+	result := conn.ExecParams(ctx, fmt.Sprintf("FETCH %d FROM scan", pageRows), nil, nil, nil, []int16{pgtype.BinaryFormatCode})
+	next := page{txids: s.page.txids[:0]}
+	for result.NextRow() {
+		key := result.Values()
+		next.txids = append(next.txids, int64(binary.BigEndian.Uint64(key[0])))
+		next.lastSeq, next.rows = int64(binary.BigEndian.Uint64(key[1])), next.rows+1
+	}
+	_, err := result.Close()
+	if s.open = next.rows == pageRows; err == nil && !s.open && s.Total >= pageRows {
+		// A large list of keys takes a temporary file, which should not wait for the next scan.
+		err = conn.Exec(ctx, "CLOSE scan").Close()
+	}
+	if err != nil {
+		return s.reader.explain(err)
+	}
+	slices.Sort(next.txids)
+	next.txids = slices.Compact(next.txids)
+	s.page = next
+	return nil
+}
+
+// oldestSample is how many of the first unsent rows OldestUnsent looks at. Transaction ids follow time closely.
+const oldestSample = 100
+
+// OldestUnsent returns when the oldest row was created that a confirmed snapshot does not see,
+// or the zero time if there is none. It reads a few index entries, however many rows there are.
+func (t *Table) OldestUnsent(ctx context.Context, db postgres.Querier, confirmed checkpoint.Snapshot) (time.Time, error) {
+	first := func(condition string) string {
+		return fmt.Sprintf("(SELECT %s AS created FROM %s WHERE %s %s ORDER BY %[3]s, %[5]s LIMIT %[6]d)",
+			t.CreatedSQL(), t.SQL(), t.TxIDSQL(), condition, t.SeqSQL(), oldestSample)
+	}
+	var oldest pgtype.Timestamptz
+	err := db.QueryRow(ctx, "SELECT min(created) FROM ("+first(">= $1")+" UNION ALL "+first("= ANY ($2)")+") unsent",
+		confirmed.Xmax, confirmed.Running).Scan(&oldest)
+	if err != nil {
+		return time.Time{}, fmt.Errorf("find the oldest unsent row of %s: %w", t.Name, err)
+	}
+	return oldest.Time, nil
+}
