@@ -19,6 +19,16 @@ func Sleep(ctx context.Context, d time.Duration) error {
 	}
 }
 
+// Every calls work after each interval until it fails or the context ends, which is no error.
+func Every(ctx context.Context, interval time.Duration, work func() error) error {
+	for Sleep(ctx, interval) == nil {
+		if err := work(); err != nil && ctx.Err() == nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // Backoff doubles a pause from Min up to Max.
 type Backoff struct {
 	Min, Max time.Duration

@@ -1,0 +1,91 @@
+package replication
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/jackc/pgerrcode"
+	"github.com/jackc/pglogrepl"
+	"github.com/jackc/pgx/v5"
+
+	"github.com/outbox-relay/outbox-relay/internal/config"
+	"github.com/outbox-relay/outbox-relay/internal/event"
+	"github.com/outbox-relay/outbox-relay/internal/postgres"
+)
+
+// failoverSince is the first major version whose slots can follow a promotion.
+const failoverSince = 17
+
+// ErrRefused marks a replication connection that a running server turned away.
+var ErrRefused = errors.New("the server refuses a replication connection")
+
+// Conn is a replication connection that does not stream yet.
+type Conn struct {
+	conn   *pgx.Conn
+	cfg    *config.Config
+	server postgres.Server
+}
+
+// Dial opens a replication connection.
+func Dial(ctx context.Context, cfg *config.Config, server postgres.Server) (*Conn, error) {
+	conn, err := postgres.Connect(ctx, cfg.Postgres, postgres.Settings{
+		"wal_sender_timeout": fmt.Sprint(postgres.EvictAfter.Milliseconds()),
+		// Bounds a new slot's wait for open transactions, even if the relay is no longer there to give up.
+		"lock_timeout": "1min",
+	}, func(c *pgx.ConnConfig) { c.RuntimeParams["replication"] = "database" })
+	switch {
+	case err == nil:
+		return &Conn{conn, cfg, server}, nil
+	case postgres.HasCode(err, pgerrcode.TooManyConnections):
+		return nil, fmt.Errorf("%w (%s): raise max_wal_senders", ErrRefused, postgres.Message(err))
+	case postgres.HasCode(err, pgerrcode.InsufficientPrivilege, pgerrcode.ProtocolViolation), errors.Is(err, postgres.ErrAuthentication):
+		return nil, fmt.Errorf("%w: %w", ErrRefused, err)
+	default:
+		return nil, err
+	}
+}
+
+// Close ends the connection, and with it any snapshot that it exported.
+func (c *Conn) Close() { postgres.Close(c.conn) }
+
+// CreateSlot makes the slot, which waits for the transactions that are open. It returns where the stream will
+// begin, and the name of a snapshot that sees exactly what lies before. That lasts until the connection's next use.
+func (c *Conn) CreateSlot(ctx context.Context) (start event.LSN, exported string, err error) {
+	options := pglogrepl.CreateReplicationSlotOptions{Mode: pglogrepl.LogicalReplication, SnapshotAction: "EXPORT_SNAPSHOT"}
+	if c.server.Major() >= failoverSince {
+		options.SnapshotAction = "(SNAPSHOT 'export', FAILOVER)"
+	}
+	name := c.cfg.Postgres.Slot
+	created, err := pglogrepl.CreateReplicationSlot(ctx, c.conn.PgConn(), postgres.Identifier(name), "pgoutput", options)
+	if postgres.HasCode(err, pgerrcode.ConfigurationLimitExceeded) {
+		return 0, "", config.Errorf("cannot create slot %s (%s): drop an unused one, or raise max_replication_slots", name, postgres.Message(err))
+	}
+	if err != nil {
+		return 0, "", fmt.Errorf("create slot %s: %w", name, err)
+	}
+	point, err := pglogrepl.ParseLSN(created.ConsistentPoint)
+	return event.LSN(point), created.SnapshotName, err
+}
+
+// enableFailover upgrades a slot that was adopted, or made on an older server.
+func (c *Conn) enableFailover(ctx context.Context, slot Slot) error {
+	if slot.Failover || c.server.Major() < failoverSince {
+		return nil
+	}
+	// The command would wait for a slot that is in use.
+	if slot.ActivePID != 0 {
+		return fmt.Errorf("%w: process %d", ErrSlotInUse, slot.ActivePID)
+	}
+	return c.conn.PgConn().Exec(ctx, "ALTER_REPLICATION_SLOT "+postgres.Identifier(slot.Name)+" (FAILOVER)").Close()
+}
+
+// OldestWriter describes the oldest open transaction that has written, for which a new slot must wait.
+func OldestWriter(ctx context.Context, db postgres.Querier) (description string, err error) {
+	err = db.QueryRow(ctx, `SELECT coalesce((SELECT description FROM (
+			SELECT age(backend_xid), format('process %s of role %s in database %s', pid, usename, datname)
+			FROM pg_stat_activity WHERE backend_xid IS NOT NULL
+			UNION ALL SELECT age(transaction), format('prepared transaction %L', gid) FROM pg_prepared_xacts
+		) writers (age, description) ORDER BY age DESC LIMIT 1), 'none')`).Scan(&description)
+	return description, err
+}

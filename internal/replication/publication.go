@@ -1,0 +1,145 @@
+// Package replication looks after the publication and the slot, and reads the slot's stream.
+package replication
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgerrcode"
+	"github.com/jackc/pgx/v5"
+
+	"github.com/outbox-relay/outbox-relay/internal/config"
+	"github.com/outbox-relay/outbox-relay/internal/postgres"
+)
+
+// Publication is the relay's view of a publication: what it must send, and how to tell that it changed.
+type Publication struct {
+	name    string
+	relay   string
+	table   config.TableName
+	columns []string
+	// filters is set from Postgres 15, which added row filters, column lists and whole schemas.
+	filters bool
+}
+
+// NewPublication describes the configured publication on a server.
+func NewPublication(cfg *config.Config, server postgres.Server) Publication {
+	return Publication{cfg.Postgres.Publication, cfg.Name, cfg.Outbox.Table, cfg.Mapping().Columns(), server.Major() >= 15}
+}
+
+// PublicationState is what the catalog says of the publication now.
+type PublicationState struct {
+	Exists bool
+	// Own is set if this relay made it. No other is ever altered or dropped, as it may be shared.
+	Own bool
+	// Fault says why it does not send every insert whole, and Fix gives the SQL. Both are empty if it does.
+	Fault, Fix string
+}
+
+func (p Publication) comment() string { return "Made by outbox-relay for " + p.relay }
+
+// CreateSQL makes the publication. It sends inserts alone, so that the table needs no replica identity.
+func (p Publication) CreateSQL() string {
+	return fmt.Sprintf("CREATE PUBLICATION %[1]s FOR TABLE %[2]s WITH (publish = 'insert', publish_via_partition_root = true); "+
+		"COMMENT ON PUBLICATION %[1]s IS %[3]s;", postgres.Identifier(p.name), postgres.Table(p.table), postgres.Literal(p.comment()))
+}
+
+// Inspect checks that the publication sends all of the table's inserts and mapped columns.
+func (p Publication) Inspect(ctx context.Context, db postgres.Querier) (PublicationState, error) {
+	filters := "NULL::text[], false"
+	if p.filters {
+		filters = "t.attnames::text[], t.rowfilter IS NOT NULL"
+	}
+	var state PublicationState
+	var inserts, viaRoot, member, filtered bool
+	var columns []string
+	err := db.QueryRow(ctx, `
+		SELECT obj_description(p.oid, 'pg_publication') IS NOT DISTINCT FROM $4, p.pubinsert,
+		       p.pubviaroot OR NOT EXISTS (SELECT FROM pg_class WHERE oid = `+p.tableOID()+` AND relkind = 'p'),
+		       t.pubname IS NOT NULL, `+filters+`
+		FROM pg_publication p LEFT JOIN pg_publication_tables t ON t.pubname = p.pubname AND t.schemaname = $2 AND t.tablename = $3
+		WHERE p.pubname = $1`, p.name, p.table.Schema, p.table.Name, p.comment()).
+		Scan(&state.Own, &inserts, &viaRoot, &member, &columns, &filtered)
+	if errors.Is(err, pgx.ErrNoRows) {
+		return PublicationState{Fault: fmt.Sprintf("publication %s does not exist", p.name), Fix: p.CreateSQL()}, nil
+	}
+	if err != nil {
+		return state, fmt.Errorf("inspect publication %s: %w", p.name, err)
+	}
+	alter, table := "ALTER PUBLICATION "+postgres.Identifier(p.name), " TABLE "+postgres.Table(p.table)+";"
+	lacksColumn := columns != nil && slices.ContainsFunc(p.columns, func(name string) bool { return !slices.Contains(columns, name) })
+	switch {
+	case !inserts:
+		state.Fault, state.Fix = "does not send inserts", alter+" SET (publish = 'insert');"
+	case !viaRoot:
+		state.Fault, state.Fix = "sends rows under their partitions' names", alter+" SET (publish_via_partition_root = true);"
+	case !member:
+		state.Fault, state.Fix = "does not include "+p.table.String(), alter+" ADD"+table
+	case filtered, lacksColumn:
+		state.Fault, state.Fix = "leaves out rows or mapped columns of "+p.table.String(), alter+" DROP"+table+" "+alter+" ADD"+table
+	}
+	if state.Exists = true; state.Fault != "" {
+		state.Fault = fmt.Sprintf("publication %s %s", p.name, state.Fault)
+	}
+	return state, nil
+}
+
+// Ensure makes the publication if it is missing, and mends it if it is the relay's own.
+// Otherwise, or without the right to, it fails with the SQL for a DBA.
+func (p Publication) Ensure(ctx context.Context, db postgres.Querier) error {
+	for tried := ""; ; {
+		state, err := p.Inspect(ctx, db)
+		switch {
+		case err != nil || state.Fault == "":
+			return err
+		case state.Exists && !state.Own:
+			return config.Errorf("%s, and the relay did not make it: name another in postgres.publication, or run: %s", state.Fault, state.Fix)
+		case state.Fix == tried:
+			return config.Errorf("%s, even after %s Name another in postgres.publication", state.Fault, tried)
+		}
+		// Waiting for the table's lock would hold up others.
+		tried = state.Fix
+		_, err = db.Exec(ctx, "SELECT set_config('lock_timeout', '2s', true); "+state.Fix)
+		if postgres.HasCode(err, pgerrcode.InsufficientPrivilege) {
+			return config.Errorf("%s, and the relay may not see to that (%s): have a DBA run: %s", state.Fault, postgres.Message(err), state.Fix)
+		}
+		if err != nil {
+			return fmt.Errorf("set up publication %s: %w", p.name, err)
+		}
+	}
+}
+
+// tableOID looks the table up without needing a privilege on its schema.
+func (p Publication) tableOID() string {
+	return fmt.Sprintf("(SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE n.nspname = %s AND c.relname = %s)",
+		postgres.Literal(p.table.Schema), postgres.Literal(p.table.Name))
+}
+
+// FingerprintSQL is an expression for the table's place in the publication, led by the publication's OID.
+// Each catalog row counts with its xmin, so that a change and its undoing show, and a new column does not.
+func (p Publication) FingerprintSQL() string {
+	schemas := "NULL"
+	if p.filters {
+		schemas = `(SELECT s.oid || ':' || s.xmin FROM pg_publication_namespace s WHERE s.pnpubid = p.oid AND s.pnnspid = t.relnamespace)`
+	}
+	return `coalesce((SELECT concat_ws(' ', p.oid, p.xmin, t.oid, t.relpersistence,
+			(SELECT r.oid || ':' || r.xmin FROM pg_publication_rel r WHERE r.prpubid = p.oid AND r.prrelid = t.oid), ` + schemas + `)
+		FROM pg_publication p, pg_class t WHERE p.pubname = ` + postgres.Literal(p.name) + ` AND t.oid = ` + p.tableOID() + `), '')`
+}
+
+// Fingerprint reads the current fingerprint.
+func (p Publication) Fingerprint(ctx context.Context, db postgres.Querier) (fingerprint string, err error) {
+	if err := db.QueryRow(ctx, "SELECT "+p.FingerprintSQL()).Scan(&fingerprint); err != nil {
+		return "", fmt.Errorf("inspect publication %s: %w", p.name, err)
+	}
+	return fingerprint, nil
+}
+
+// SamePublication reports whether two fingerprints are of one publication, not of two with one name.
+func SamePublication(a, b string) bool {
+	first, _, _ := strings.Cut(a, " ")
+	return first != "" && strings.HasPrefix(b, first+" ")
+}

@@ -1,0 +1,108 @@
+package replication
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/jackc/pgerrcode"
+	"github.com/jackc/pgx/v5"
+
+	"github.com/outbox-relay/outbox-relay/internal/config"
+	"github.com/outbox-relay/outbox-relay/internal/event"
+	"github.com/outbox-relay/outbox-relay/internal/postgres"
+)
+
+// ErrSlotInUse means that another process has the slot, as a former leader does until Postgres evicts it.
+var ErrSlotInUse = errors.New("another process holds the slot")
+
+// Slot is a replication slot's state.
+type Slot struct {
+	Name   string
+	Exists bool
+	// Foreign is set if it is physical or belongs to another database. Slot names are cluster-wide.
+	Foreign  bool
+	Plugin   string
+	TwoPhase bool
+	Failover bool
+	// Invalid is set once Postgres has given up the WAL or the catalog rows that it needs.
+	Invalid bool
+	// ActivePID is the process that holds it, or zero.
+	ActivePID uint32
+	Confirmed event.LSN
+	// Lag is the WAL past Confirmed, and Retained all that the slot keeps, in bytes.
+	Lag, Retained int64
+	// Headroom is how much more WAL it may keep before Postgres invalidates it, or -1 if there is no cap.
+	Headroom int64
+}
+
+// ReadSlot looks a slot up. It calls a WAL function only if the slot exists.
+func ReadSlot(ctx context.Context, db postgres.Querier, name string) (Slot, error) {
+	s := Slot{Name: name, Exists: true}
+	// Columns that some versions lack are read through JSON.
+	err := db.QueryRow(ctx, `
+		SELECT database IS DISTINCT FROM current_database(), coalesce(plugin, ''), two_phase, to_jsonb(s) @> '{"failover": true}',
+		       wal_status IS NOT DISTINCT FROM 'lost' OR to_jsonb(s) ->> 'invalidation_reason' IS NOT NULL, coalesce(active_pid, 0),
+		       coalesce(confirmed_flush_lsn - '0/0', 0), greatest(pg_current_wal_lsn() - confirmed_flush_lsn, 0),
+		       greatest(pg_current_wal_lsn() - restart_lsn, 0), coalesce(safe_wal_size, -1)
+		FROM pg_replication_slots s WHERE slot_name = $1`, name).
+		Scan(&s.Foreign, &s.Plugin, &s.TwoPhase, &s.Failover, &s.Invalid, &s.ActivePID, &s.Confirmed, &s.Lag, &s.Retained, &s.Headroom)
+	if errors.Is(err, pgx.ErrNoRows) {
+		return Slot{Name: name}, nil
+	}
+	if err != nil {
+		return Slot{}, fmt.Errorf("read slot %s: %w", name, err)
+	}
+	return s, nil
+}
+
+// CheckKind fails for a slot that cannot be the relay's, and that it must neither read nor drop.
+func (s Slot) CheckKind() error {
+	var fault string
+	switch {
+	case !s.Exists:
+		return nil
+	case s.Foreign:
+		fault = "is physical or belongs to another database"
+	case s.Plugin != "pgoutput":
+		fault = fmt.Sprintf("uses the plug-in %s, not pgoutput", s.Plugin)
+	case s.TwoPhase:
+		fault = "decodes prepared transactions, which may yet roll back"
+	default:
+		return nil
+	}
+	return config.Errorf("slot %s %s: name another in postgres.slot", s.Name, fault)
+}
+
+// DropSlot drops the slot if it exists and can be the relay's.
+func DropSlot(ctx context.Context, db postgres.Querier, name string) error {
+	_, err := db.Exec(ctx, `SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots
+		WHERE slot_name = $1 AND database = current_database() AND plugin = 'pgoutput' AND NOT two_phase`, name)
+	switch {
+	case err == nil, postgres.HasCode(err, pgerrcode.UndefinedObject):
+		return nil
+	case postgres.HasCode(err, pgerrcode.ObjectInUse):
+		return fmt.Errorf("%w: %s", ErrSlotInUse, postgres.Message(err))
+	case postgres.HasCode(err, pgerrcode.InsufficientPrivilege):
+		return config.Errorf("slot %s would keep WAL for ever, and the relay's role may not drop it: have a DBA run: SELECT pg_drop_replication_slot(%s);",
+			name, postgres.Literal(name))
+	default:
+		return fmt.Errorf("drop slot %s: %w", name, err)
+	}
+}
+
+// CheckServer fails if the server or the role rules out streaming.
+func CheckServer(server postgres.Server) error {
+	switch {
+	case server.WALLevel != "logical":
+		return config.Errorf("wal_level is %s, and streaming needs logical: run ALTER SYSTEM SET wal_level = logical; and restart Postgres", server.WALLevel)
+	case !server.MayReplicate:
+		return config.Errorf("role %s may not replicate: have a DBA run ALTER ROLE %s REPLICATION; (on RDS, grant it rds_replication)",
+			server.Role, postgres.Identifier(server.Role))
+	case server.TakesRelayForStandby():
+		return config.Errorf("synchronous_standby_names (%s) matches the relay, so commits would wait for Kafka: list the real standbys by name",
+			server.SynchronousStandbys)
+	default:
+		return nil
+	}
+}

@@ -1,0 +1,189 @@
+package replication
+
+import (
+	"bufio"
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+	"sync"
+
+	"github.com/jackc/pgerrcode"
+	"github.com/jackc/pglogrepl"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgproto3"
+
+	"github.com/outbox-relay/outbox-relay/internal/config"
+	"github.com/outbox-relay/outbox-relay/internal/decode"
+	"github.com/outbox-relay/outbox-relay/internal/event"
+	"github.com/outbox-relay/outbox-relay/internal/postgres"
+)
+
+const (
+	readBuffer  = 1 << 20
+	frameHeader = 1 + 4
+	// smallestRowLimit keeps a Relation message from being taken for a row that is too large.
+	smallestRowLimit = 128 << 10
+)
+
+// ErrUnreadable marks a slot that the server cannot decode, or whose changes it skips.
+var ErrUnreadable = errors.New("the server cannot decode the slot")
+
+// Stream is a slot being read. One goroutine calls Receive; any may call the other methods.
+// It frames the messages itself, so that a row is read in place and a huge one of another table is passed over.
+type Stream struct {
+	// PID is the server process that holds the slot.
+	PID      uint32
+	Timeline int32
+	// Wanted says whether a table's inserts are events.
+	Wanted func(relationID uint32) bool
+
+	socket *socket
+	in     *bufio.Reader
+	// large holds a message that does not fit the buffer.
+	large    []byte
+	rowLimit config.Size
+
+	writing      sync.Mutex
+	acknowledged event.LSN
+}
+
+// Start turns the connection into a stream of the transactions that commit after from. idle is called before
+// each wait for the server. The connection is spent whatever the outcome, and the stream ends with ctx.
+func (c *Conn) Start(ctx context.Context, slot Slot, from event.LSN, idle func()) (*Stream, error) {
+	s := &Stream{rowLimit: c.cfg.Source.MaxRowSize, acknowledged: from}
+	hijacked, err := c.hijack(ctx, slot, s)
+	if err != nil {
+		c.Close()
+		return nil, classify(err)
+	}
+	s.socket = newSocket(ctx, hijacked.Conn, idle)
+	s.in = bufio.NewReaderSize(s.socket, readBuffer)
+	command := fmt.Sprintf("START_REPLICATION SLOT %s LOGICAL %s (proto_version '1', publication_names %s)",
+		postgres.Identifier(slot.Name), from, postgres.Literal(postgres.Identifier(c.cfg.Postgres.Publication)))
+	err = s.send(&pgproto3.Query{String: command})
+	for kind := byte(0); err == nil && kind != 'W'; {
+		kind, _, err = s.readFrame()
+	}
+	if err != nil {
+		s.Close()
+		return nil, err
+	}
+	return s, nil
+}
+
+func (c *Conn) hijack(ctx context.Context, slot Slot, s *Stream) (*pgconn.HijackedConn, error) {
+	ctx, cancel := context.WithTimeout(ctx, postgres.SilenceLimit)
+	defer cancel()
+	conn := c.conn.PgConn()
+	system, err := pglogrepl.IdentifySystem(ctx, conn)
+	if err != nil {
+		return nil, err
+	}
+	results, err := conn.Exec(ctx, "SELECT pg_backend_pid()").ReadAll()
+	if err != nil {
+		return nil, err
+	}
+	pid, err := strconv.ParseUint(string(results[0].Rows[0][0]), 10, 32)
+	s.PID, s.Timeline = uint32(pid), system.Timeline
+	if err == nil {
+		err = c.enableFailover(ctx, slot)
+	}
+	if err == nil {
+		err = conn.SyncConn(ctx)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return conn.Hijack()
+}
+
+// Receive waits for the next message. Its row is valid until the next call.
+// After Finish, it returns ErrFinished as soon as no transaction is open.
+func (s *Stream) Receive(message *decode.Message) error {
+	for {
+		if s.socket.finished() {
+			return ErrFinished
+		}
+		kind, body, err := s.readFrame()
+		if err != nil {
+			return err
+		}
+		if kind == 'd' && body != nil {
+			err := message.Decode(body)
+			s.socket.saw(message)
+			return err
+		}
+		if kind == 'c' || kind == 'C' {
+			return errors.New("the server ended the stream")
+		}
+	}
+}
+
+// readFrame returns the next message of the wire protocol, with a nil body if it passed over that.
+func (s *Stream) readFrame() (kind byte, body []byte, err error) {
+	header, err := s.in.Peek(frameHeader)
+	if err != nil {
+		return 0, nil, err
+	}
+	kind, size := header[0], int(binary.BigEndian.Uint32(header[1:]))-4
+	if size < 0 {
+		return 0, nil, errors.New("malformed replication message: negative length")
+	}
+	_, _ = s.in.Discard(frameHeader) // It is buffered.
+	if size > min(readBuffer, max(int(s.rowLimit), smallestRowLimit)) {
+		body, err = s.readLarge(size)
+	} else if body, err = s.in.Peek(size); err == nil {
+		_, _ = s.in.Discard(size)
+	}
+	if err == nil && (kind == 'E' || kind == 'N') {
+		err = serverComplaint(kind, body)
+	}
+	return kind, body, err
+}
+
+func (s *Stream) readLarge(size int) ([]byte, error) {
+	head, err := s.in.Peek(decode.HeadSize)
+	if err != nil {
+		return nil, err
+	}
+	if relation, isInsert := decode.InsertTarget(head); !isInsert || s.Wanted == nil || !s.Wanted(relation) {
+		_, err := s.in.Discard(size)
+		return nil, err
+	}
+	if size > int(s.rowLimit) {
+		return nil, &config.RowSizeError{Size: config.Size(size), Limit: s.rowLimit}
+	}
+	if cap(s.large) < size {
+		s.large = make([]byte, size)
+	}
+	_, err = io.ReadFull(s.in, s.large[:size])
+	return s.large[:size], err
+}
+
+// serverComplaint turns an error, or a warning that changes are being skipped, into a Go error.
+func serverComplaint(kind byte, body []byte) error {
+	var response pgproto3.ErrorResponse
+	if err := response.Decode(body); err != nil {
+		return err
+	}
+	// From Postgres 18, a missing publication only draws this warning.
+	if kind == 'N' && response.Code != pgerrcode.ObjectNotInPrerequisiteState {
+		return nil
+	}
+	return classify(pgconn.ErrorResponseToPgError(&response))
+}
+
+func classify(err error) error {
+	switch {
+	case postgres.HasCode(err, pgerrcode.ObjectInUse):
+		return fmt.Errorf("%w: %s", ErrSlotInUse, postgres.Message(err))
+	case postgres.HasCode(err, pgerrcode.UndefinedObject, pgerrcode.ObjectNotInPrerequisiteState, pgerrcode.UndefinedFile,
+		pgerrcode.InternalError, pgerrcode.DataCorrupted, pgerrcode.ProgramLimitExceeded, pgerrcode.UntranslatableCharacter):
+		return fmt.Errorf("%w: %s", ErrUnreadable, postgres.Message(err))
+	default:
+		return fmt.Errorf("replication: %w", err)
+	}
+}
