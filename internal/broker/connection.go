@@ -55,7 +55,7 @@ func (c *connection) open(ctx context.Context, cfg config.Kafka, addr string) er
 		// TLS 1.3 reports a refused client certificate only after the handshake.
 		return explainTLS(err)
 	}
-	c.expires, err = logIn(ctx, c.wire, cfg.SASL, addr)
+	c.expires, err = logIn(ctx, c.wire, cfg)
 	return err
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/segmentio/kafka-go/protocol/saslhandshake"
 	"github.com/xdg-go/scram"
 
+	"github.com/outbox-relay/outbox-relay/internal/awsauth"
 	"github.com/outbox-relay/outbox-relay/internal/config"
 )
 
@@ -24,20 +25,20 @@ type login struct {
 func wantsLogin(cfg config.SASL) bool { return cfg.Mechanism != "" && cfg.Mechanism != "none" }
 
 // logIn authenticates with credentials read afresh. It returns when to stop using the connection, or zero for never.
-func logIn(ctx context.Context, wire *protocol.Conn, cfg config.SASL, addr string) (time.Time, error) {
-	if !wantsLogin(cfg) {
+func logIn(ctx context.Context, wire *protocol.Conn, cfg config.Kafka) (time.Time, error) {
+	if !wantsLogin(cfg.SASL) {
 		return time.Time{}, nil
 	}
 	started := time.Now()
 	l := login{wire: wire}
-	if err := l.run(ctx, cfg, addr); err != nil || l.lifetime == 0 {
+	if err := l.run(ctx, cfg.SASL, cfg.TLS); err != nil || l.lifetime == 0 {
 		return time.Time{}, err
 	}
 	// The margin lets a request that starts just in time arrive in time.
 	return started.Add(l.lifetime * 3 / 4), nil
 }
 
-func (l *login) run(_ context.Context, cfg config.SASL, _ string) error {
+func (l *login) run(ctx context.Context, cfg config.SASL, trust config.TLS) error {
 	if cfg.PasswordFile != "" {
 		var err error
 		if cfg.Password, err = config.ReadSecret("kafka.sasl.password_file", cfg.PasswordFile); err != nil {
@@ -51,6 +52,18 @@ func (l *login) run(_ context.Context, cfg config.SASL, _ string) error {
 		return l.scram(cfg, scram.SHA256)
 	case "scram-sha-512":
 		return l.scram(cfg, scram.SHA512)
+	case "oauthbearer":
+		token, err := fetchToken(ctx, cfg, trust.CAFile)
+		if err != nil {
+			return err
+		}
+		return l.bearer(token, cfg.Extensions)
+	case "aws-msk-iam":
+		token, err := awsauth.MSKToken(ctx, cfg.AWSRegion)
+		if err != nil {
+			return fmt.Errorf("%w: %w", ErrAuthentication, err)
+		}
+		return l.bearer(token, nil)
 	default:
 		return config.Errorf("kafka.sasl.mechanism %q is not known", cfg.Mechanism)
 	}
@@ -86,6 +99,19 @@ func (l *login) scram(cfg config.SASL, hash scram.HashGeneratorFcn) error {
 			return err
 		}
 	}
+}
+
+// bearer logs in as RFC 7628 says.
+func (l *login) bearer(token config.Secret, extensions []string) error {
+	if err := l.choose("OAUTHBEARER"); err != nil {
+		return err
+	}
+	pairs := append([]string{"auth=Bearer " + string(token)}, extensions...)
+	refusal, err := l.send("n,,\x01" + strings.Join(pairs, "\x01") + "\x01\x01")
+	if refusal != "" {
+		return fmt.Errorf("%w: the broker refuses the token with %s", ErrAuthentication, refusal)
+	}
+	return err
 }
 
 func (l *login) choose(mechanism string) error {

@@ -39,13 +39,9 @@ func secure(ctx context.Context, plain net.Conn, cfg config.TLS, addr string) (n
 func loadTLS(cfg config.TLS) (*tls.Config, error) {
 	settings := &tls.Config{MinVersion: tls.VersionTLS12}
 	if cfg.CAFile != "" {
-		authorities, err := os.ReadFile(cfg.CAFile)
-		if err != nil {
-			return nil, fmt.Errorf("read kafka.tls.ca_file: %w", err)
-		}
 		settings.RootCAs = x509.NewCertPool()
-		if !settings.RootCAs.AppendCertsFromPEM(authorities) {
-			return nil, fmt.Errorf("kafka.tls.ca_file %s holds no certificate in PEM form", cfg.CAFile)
+		if err := addAuthorities(settings.RootCAs, cfg.CAFile); err != nil {
+			return nil, err
 		}
 	}
 	if cfg.CertFile != "" {
@@ -56,6 +52,17 @@ func loadTLS(cfg config.TLS) (*tls.Config, error) {
 		settings.Certificates = []tls.Certificate{certificate}
 	}
 	return settings, nil
+}
+
+func addAuthorities(trusted *x509.CertPool, caFile string) error {
+	authorities, err := os.ReadFile(caFile)
+	if err != nil {
+		return fmt.Errorf("read kafka.tls.ca_file: %w", err)
+	}
+	if !trusted.AppendCertsFromPEM(authorities) {
+		return fmt.Errorf("kafka.tls.ca_file %s holds no certificate in PEM form", caFile)
+	}
+	return nil
 }
 
 func explainTLS(err error) error {

@@ -67,6 +67,7 @@ type SASL struct {
 	PasswordFile string   `mapstructure:"password_file"`
 	TokenURL     string   `mapstructure:"token_url"`
 	Scopes       []string `mapstructure:"scopes"`
+	Extensions   []string `mapstructure:"extensions"`
 	AWSRegion    string   `mapstructure:"aws_region"`
 }
 

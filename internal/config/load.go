@@ -20,6 +20,8 @@ const (
 	ForRelay Use = iota
 	// ForInbox needs postgres.url, kafka.brokers, inbox.consumer and inbox.topics.
 	ForInbox
+	// ForInboxSetup needs postgres.url alone.
+	ForInboxSetup
 )
 
 // Load reads the file at path, if there is one, under the OUTBOX_RELAY_* variables. Every error is an *Error.

@@ -3,6 +3,7 @@ package config
 import (
 	"fmt"
 	"net"
+	"net/url"
 	"regexp"
 	"slices"
 	"strconv"
@@ -40,6 +41,7 @@ func (c *Config) validate(use Use) (err error) {
 		c.validateNames(&v)
 	}
 	c.Postgres.validate(&v)
+	v.required(len(c.Kafka.Brokers) > 0 || use == ForInboxSetup, "kafka.brokers")
 	c.Kafka.validate(&v)
 	c.Source.validate(&v)
 	c.Parking.validate(&v)
@@ -90,7 +92,6 @@ func (p Postgres) validate(v *checker) {
 }
 
 func (k Kafka) validate(v *checker) {
-	v.required(len(k.Brokers) > 0, "kafka.brokers")
 	for i, broker := range k.Brokers {
 		// The entry is not shown, as a URL in its place may hold a password.
 		port, ok := portOf(broker)
@@ -121,6 +122,22 @@ func (s SASL) validate(v *checker) {
 		v.required(hasPassword, "kafka.sasl.password")
 		v.required(s.Mechanism != "oauthbearer" || s.TokenURL != "", "kafka.sasl.token_url")
 	}
+	v.check(s.TokenURL == "" || keepsSecrets(s.TokenURL), "kafka.sasl.token_url", "would expose the client's secret: write an https:// URL")
+	for i, extension := range s.Extensions {
+		v.check(extensionShape.MatchString(extension), "kafka.sasl.extensions", "entry %d is not name=value, with a name of letters alone", i+1)
+	}
+}
+
+var extensionShape = regexp.MustCompile(`^[A-Za-z]+=[ -~]+$`)
+
+// keepsSecrets reports whether a request to the URL is encrypted or stays on this machine.
+func keepsSecrets(address string) bool {
+	parsed, err := url.Parse(address)
+	if err != nil || parsed.Host == "" {
+		return false
+	}
+	local := parsed.Hostname() == "localhost" || net.ParseIP(parsed.Hostname()).IsLoopback()
+	return parsed.Scheme == "https" || parsed.Scheme == "http" && local
 }
 
 const notOff = "cannot be off: write a duration, such as %s"
