@@ -41,6 +41,7 @@ func (a *app) rootCommand() *cobra.Command {
 		return fmt.Errorf("%w: see %s --help", err, cmd.CommandPath())
 	})
 	root.AddCommand(
+		a.inboxCommand(),
 		a.versionCommand(),
 	)
 	return root

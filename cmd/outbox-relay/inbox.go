@@ -1,0 +1,75 @@
+package main
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/outbox-relay/outbox-relay/internal/config"
+	"github.com/outbox-relay/outbox-relay/internal/copier"
+	"github.com/outbox-relay/outbox-relay/internal/postgres"
+	"github.com/outbox-relay/outbox-relay/internal/report"
+)
+
+func (a *app) inboxCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "inbox",
+		Short: "Copy Kafka topics into a table, each event once",
+		Long: "Copy the committed records of inbox.topics into inbox.table until stopped, dropping repeats and keeping each key's order.\n" +
+			"Processes with the same inbox.consumer share the partitions. Install the inbox first, with init --inbox.",
+		Example: "  outbox-relay init --inbox --config billing.yaml\n  outbox-relay inbox --config billing.yaml",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			cfg, err := a.load(config.ForInbox)
+			if err != nil {
+				return err
+			}
+			return copier.Run(cmd.Context(), cfg)
+		},
+	}
+}
+
+type inboxInstalled struct {
+	Table   string `json:"table"`
+	Changed bool   `json:"changed"`
+}
+
+func (r inboxInstalled) WriteText(text *report.Text) {
+	if r.Changed {
+		text.Linef("Installed the inbox: the schema outbox_relay_inbox and the table %s.", r.Table)
+	} else {
+		text.Linef("The inbox and the table %s are already installed.", r.Table)
+	}
+}
+
+// initInbox installs the inbox, or prints the SQL that does.
+func (a *app) initInbox(ctx context.Context, printOnly bool) error {
+	cfg, err := a.load(config.ForInboxSetup)
+	if err != nil {
+		return err
+	}
+	if !printOnly {
+		changed, err := copier.Install(ctx, cfg)
+		if err != nil {
+			return err
+		}
+		return a.print(inboxInstalled{Table: cfg.Inbox.Table.String(), Changed: changed})
+	}
+	role, err := postgres.Role(cfg.Postgres)
+	if err != nil {
+		return err
+	}
+	sql := copier.SetupSQL(cfg.Inbox.Table, role)
+	if a.json {
+		return a.print(inboxSQL{sql})
+	}
+	_, err = fmt.Print(sql)
+	return err
+}
+
+type inboxSQL struct {
+	SQL string `json:"sql"`
+}
+
+func (r inboxSQL) WriteText(text *report.Text) { text.Linef("%s", r.SQL) }

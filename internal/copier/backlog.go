@@ -1,0 +1,73 @@
+package copier
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"math"
+	"time"
+
+	"github.com/outbox-relay/outbox-relay/internal/group"
+	"github.com/outbox-relay/outbox-relay/internal/reader"
+	"github.com/outbox-relay/outbox-relay/internal/retry"
+)
+
+const backlogInterval = 2 * time.Second
+
+// backlog is what the whole group has yet to copy.
+type backlog struct {
+	offsets int64
+	age     time.Duration
+}
+
+// watchBacklog asks Kafka alone, so the figures stay true when nothing is being copied.
+func (c *copier) watchBacklog(ctx context.Context) {
+	var missing retry.Trouble
+	for ctx.Err() == nil {
+		started := time.Now()
+		partitions, unavailable, err := group.Available(ctx, c.client, c.cfg.Inbox.Topics)
+		for topic, why := range unavailable {
+			missing.Failed(slog.LevelWarn, "waiting for topic "+topic, why)
+		}
+		var found backlog
+		if err == nil {
+			found, err = c.measure(ctx, partitions)
+		}
+		if err == nil {
+			c.metrics.showBacklog(float64(found.offsets), found.age.Seconds(), float64(len(unavailable)))
+		} else {
+			c.metrics.showBacklog(math.NaN(), math.NaN(), math.NaN())
+			slog.Debug("cannot measure the backlog", "error", err)
+		}
+		// With a backlog in many partitions, measuring takes at most a fifth of the time.
+		_ = retry.Sleep(ctx, min(max(backlogInterval, 4*time.Since(started)), time.Minute))
+	}
+}
+
+func (c *copier) measure(ctx context.Context, partitions []reader.Partition) (total backlog, err error) {
+	committed, err := group.Committed(ctx, c.client, c.cfg.Inbox.Consumer, partitions)
+	if err != nil {
+		return total, err
+	}
+	earliest, err := reader.Earliest(ctx, c.client, partitions...)
+	if err != nil {
+		return total, err
+	}
+	stable, err := reader.LastStable(ctx, c.client, partitions...)
+	if err != nil {
+		return total, err
+	}
+	enough := errors.New("one record is enough")
+	for _, p := range partitions {
+		from := max(committed[p], earliest[p])
+		total.offsets += max(stable[p]-from, 0)
+		err := reader.Range(ctx, c.client, p, from, stable[p], func(oldest *reader.Record) error {
+			total.age = max(total.age, time.Since(oldest.Time))
+			return enough
+		})
+		if err != nil && !errors.Is(err, enough) {
+			return total, err
+		}
+	}
+	return total, nil
+}

@@ -1,0 +1,147 @@
+package copier
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strings"
+
+	"github.com/outbox-relay/outbox-relay/inbox"
+	"github.com/outbox-relay/outbox-relay/internal/config"
+	"github.com/outbox-relay/outbox-relay/internal/event"
+	"github.com/outbox-relay/outbox-relay/internal/postgres"
+	"github.com/outbox-relay/outbox-relay/internal/reader"
+)
+
+// One statement claims and copies, so a process that freezes holds no mark against its successor.
+// All claims come before the first row, so a row's seq is above that of every earlier event of its partition.
+const storeEventsSQL = `
+INSERT INTO %s (consumer, topic, event_id, key, payload, headers)
+SELECT $1, topic, event_id, key, payload, headers
+FROM unnest(outbox_relay_inbox.claim_batch($1, $2, $3), $2, $3, $4::bytea[], $5::bytea[], $6::jsonb[])
+     WITH ORDINALITY AS r (fresh, topic, event_id, key, payload, headers, place)
+WHERE fresh
+ORDER BY place`
+
+const storeRejectedSQL = `
+INSERT INTO outbox_relay_inbox.rejected (consumer, topic, kafka_partition, kafka_offset, kafka_millis, key, payload, headers)
+SELECT $1, * FROM unnest($2::text[], $3::integer[], $4::bigint[], $5::bigint[], $6::bytea[], $7::bytea[], $8::jsonb[])
+ON CONFLICT DO NOTHING`
+
+// columns holds what is stored of every record, as Postgres takes it: one array a column.
+type columns struct {
+	topics                  []string
+	keys, payloads, headers [][]byte
+}
+
+func (c *columns) add(topic string, record *reader.Record) {
+	c.topics = append(c.topics, topic)
+	c.keys = append(c.keys, record.Key)
+	c.payloads = append(c.payloads, record.Value)
+	c.headers = append(c.headers, headersJSON(record.Headers))
+}
+
+// batch is records on their way into the database.
+type batch struct {
+	cfg    config.Inbox
+	events struct {
+		columns
+		ids []string
+	}
+	rejected struct {
+		columns
+		partitions      []int
+		offsets, millis []int64
+	}
+	next reader.Offsets
+}
+
+func newBatch(cfg config.Inbox) *batch {
+	b := &batch{cfg: cfg, next: reader.Offsets{}}
+	// A nil slice would be NULL.
+	b.events.topics, b.events.ids = []string{}, []string{}
+	return b
+}
+
+func (b *batch) add(chunk reader.Chunk) {
+	b.next[chunk.Partition] = chunk.Next
+	for i := range chunk.Records {
+		record := &chunk.Records[i]
+		if id := record.Header(b.cfg.IDHeader); len(id) > 0 {
+			b.events.add(chunk.Partition.Topic, record)
+			b.events.ids = append(b.events.ids, inbox.Text(string(id)))
+			continue
+		}
+		b.rejected.add(chunk.Partition.Topic, record)
+		b.rejected.partitions = append(b.rejected.partitions, chunk.Partition.Index)
+		b.rejected.offsets = append(b.rejected.offsets, record.Offset)
+		b.rejected.millis = append(b.rejected.millis, record.Time.UnixMilli())
+	}
+}
+
+// storeEvents returns how many of the events were new.
+func (b *batch) storeEvents(ctx context.Context, db postgres.Querier) (int, error) {
+	e := &b.events
+	tag, err := db.Exec(ctx, fmt.Sprintf(storeEventsSQL, postgres.Table(b.cfg.Table)), b.cfg.Consumer, e.topics, e.ids, e.keys, e.payloads, e.headers)
+	if err != nil {
+		return 0, fmt.Errorf("copy events into %s: %w", b.cfg.Table, err)
+	}
+	return int(tag.RowsAffected()), nil
+}
+
+func (b *batch) storeRejected(ctx context.Context, db postgres.Querier) error {
+	r := &b.rejected
+	_, err := db.Exec(ctx, storeRejectedSQL, b.cfg.Consumer, r.topics, r.partitions, r.offsets, r.millis, r.keys, r.payloads, r.headers)
+	if err != nil {
+		return fmt.Errorf("keep records that have no id: %w", err)
+	}
+	slog.Error("records without an event id are kept in outbox_relay_inbox.rejected; check inbox.id_header",
+		"id_header", b.cfg.IDHeader, "records", len(r.topics), "topic", r.topics[0], "partition", r.partitions[0], "offset", r.offsets[0])
+	return nil
+}
+
+func countRejected(ctx context.Context, db postgres.Querier, consumer string) (count int64, err error) {
+	err = db.QueryRow(ctx, "SELECT count(*) FROM outbox_relay_inbox.rejected WHERE consumer = $1", consumer).Scan(&count)
+	return count, err
+}
+
+// headersJSON makes an object of headers. A name that comes more than once has an array of its values.
+func headersJSON(headers []event.Header) []byte {
+	const typicalSize = 96
+	byName := func(a, b event.Header) int { return strings.Compare(a.Name, b.Name) }
+	if !slices.IsSortedFunc(headers, byName) {
+		headers = slices.Clone(headers)
+		slices.SortStableFunc(headers, byName)
+	}
+	out := append(make([]byte, 0, typicalSize), '{')
+	for i, header := range headers {
+		follows := i > 0 && headers[i-1].Name == header.Name
+		precedes := i+1 < len(headers) && headers[i+1].Name == header.Name
+		if i > 0 {
+			out = append(out, ',')
+		}
+		if !follows {
+			out = append(appendString(out, header.Name), ':')
+		}
+		if precedes && !follows {
+			out = append(out, '[')
+		}
+		if header.Value == nil {
+			out = append(out, "null"...)
+		} else {
+			out = appendString(out, string(header.Value))
+		}
+		if follows && !precedes {
+			out = append(out, ']')
+		}
+	}
+	return append(out, '}')
+}
+
+func appendString(out []byte, raw string) []byte {
+	// Marshalling a string cannot fail.
+	quoted, _ := json.Marshal(inbox.Text(raw))
+	return append(out, quoted...)
+}

@@ -1,0 +1,39 @@
+package copier
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/outbox-relay/outbox-relay/internal/retry"
+)
+
+const upkeepInterval = 5 * time.Second
+
+// keepUp prunes marks and counts the rejected records. It is also how an idle process notices that the database has gone.
+func (c *copier) keepUp(ctx context.Context, conn *pgx.Conn) error {
+	return retry.Every(ctx, upkeepInterval, func() error {
+		for {
+			if pruned, err := c.tidy(ctx, conn); pruned == 0 || err != nil {
+				return err
+			}
+		}
+	})
+}
+
+func (c *copier) tidy(ctx context.Context, conn *pgx.Conn) (pruned int, err error) {
+	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
+	defer cancel()
+	waiting, err := countRejected(ctx, conn, c.cfg.Inbox.Consumer)
+	if err != nil {
+		return 0, fmt.Errorf("count the rejected records: %w", err)
+	}
+	c.metrics.rejectedWaiting.Set(float64(waiting))
+	if err := conn.QueryRow(ctx, "SELECT outbox_relay_inbox.prune($1, $2)", c.cfg.Inbox.Consumer, c.cfg.Inbox.Window).Scan(&pruned); err != nil {
+		return 0, fmt.Errorf("prune marks: %w", err)
+	}
+	c.metrics.pruned.Add(float64(pruned))
+	return pruned, nil
+}

@@ -1,0 +1,72 @@
+package group
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/segmentio/kafka-go/protocol/offsetcommit"
+	"github.com/segmentio/kafka-go/protocol/offsetfetch"
+
+	"github.com/outbox-relay/outbox-relay/internal/broker"
+	"github.com/outbox-relay/outbox-relay/internal/reader"
+)
+
+// Committed returns where a group goes on reading each partition, or -1 where it has not begun. It needs no membership.
+func Committed(ctx context.Context, c *broker.Client, group string, partitions []reader.Partition) (reader.Offsets, error) {
+	if len(partitions) == 0 {
+		return nil, nil
+	}
+	coordinator, err := c.GroupCoordinator(ctx, group)
+	if err != nil {
+		return nil, err
+	}
+	req := &offsetfetch.Request{GroupID: group}
+	for topic, indexes := range reader.ByTopic(partitions) {
+		req.Topics = append(req.Topics, offsetfetch.RequestTopic{Name: topic, PartitionIndexes: indexes})
+	}
+	res, err := broker.Call[*offsetfetch.Response](ctx, c, coordinator, req)
+	if err != nil {
+		return nil, err
+	}
+	offsets, code := reader.Offsets{}, res.ErrorCode
+	for _, topic := range res.Topics {
+		for _, result := range topic.Partitions {
+			offsets[reader.Partition{Topic: topic.Name, Index: int(result.PartitionIndex)}] = result.CommittedOffset
+			if result.ErrorCode != 0 {
+				code = result.ErrorCode
+			}
+		}
+	}
+	if err := broker.Code(code); err != nil {
+		return nil, fmt.Errorf("read the offsets of consumer group %q: %w", group, err)
+	}
+	return offsets, nil
+}
+
+// Commit stores the offsets at which reading is to go on. The coordinator refuses a member of an earlier generation.
+func (m *Member) Commit(ctx context.Context, offsets reader.Offsets) error {
+	if len(offsets) == 0 {
+		return nil
+	}
+	topics := map[string][]offsetcommit.RequestPartition{}
+	for p, offset := range offsets {
+		topics[p.Topic] = append(topics[p.Topic],
+			offsetcommit.RequestPartition{PartitionIndex: int32(p.Index), CommittedOffset: offset, CommittedLeaderEpoch: -1})
+	}
+	req := &offsetcommit.Request{GroupID: m.Group, GenerationID: m.generation, MemberID: m.id, RetentionTimeMs: -1}
+	for name, partitions := range topics {
+		req.Topics = append(req.Topics, offsetcommit.RequestTopic{Name: name, Partitions: partitions})
+	}
+	res, err := broker.Call[*offsetcommit.Response](ctx, m.Client, m.coordinator, req)
+	if err != nil {
+		return err
+	}
+	for _, topic := range res.Topics {
+		for _, result := range topic.Partitions {
+			if err := broker.Code(result.ErrorCode); err != nil {
+				return m.explain("commit the offsets of", err)
+			}
+		}
+	}
+	return nil
+}
