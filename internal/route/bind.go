@@ -45,9 +45,9 @@ func (b *binder) index(name string) int {
 
 func (b *binder) column(name string) event.Column { return b.columns[b.index(name)] }
 
-// require notes an error unless the column that a setting names is of one of the kinds.
-func (b *binder) require(name, setting, wanted string, kinds ...kind) {
-	if b.err == nil && !slices.Contains(kinds, kindOf(b.column(name))) {
+// require notes an error unless the column that a setting names has one of the types.
+func (b *binder) require(name, setting, wanted string, types ...uint32) {
+	if b.err == nil && !slices.Contains(types, b.column(name).Type) {
 		b.err = fmt.Errorf("%s names the column %q, which is not %s: name another column", setting, name, wanted)
 	}
 }
@@ -83,22 +83,41 @@ func (b *binder) encoded(name string, read reader, encode encoder) reader {
 	}
 }
 
-// plain reads a column as text, or a bytea column's bytes.
-func (b *binder) plain(name string) reader {
-	return b.encoded(name, b.verbatim(name), plainEncoder(b.column(name)))
+// source is where a value comes from: a column, or a member of a JSON column.
+type source struct {
+	column string
+	read   reader
+	form   form
 }
 
-// plainOrMember reads a column, or the member of it that path names. With no column it reads NULL.
-func (b *binder) plainOrMember(name, path, setting string) reader {
+// source finds a column, or the member of it that path names. With no column, it reads NULL.
+func (b *binder) source(name, path, setting string) source {
 	switch {
 	case name == "":
-		return null
-	case path == "":
-		return b.plain(name)
-	default:
-		return b.member(name, path, setting)
+		return source{read: null}
+	case path != "":
+		return source{name, b.member(name, path, setting), stringForm("")}
+	}
+	column := b.column(name)
+	form, known := formOf(column, b.options.Types)
+	// An enum or a citext is text to Debezium as well; only its schema is beyond us.
+	if !known && column.Type < firstUserType {
+		b.unlikeDebezium(name, setting)
+	}
+	form.inexactSchema = !known
+	form.describe(column)
+	return source{name, b.verbatim(name), form}
+}
+
+func (b *binder) unlikeDebezium(name, setting string) {
+	if b.err == nil && b.options.Types.Strict {
+		b.err = fmt.Errorf("%s names the column %q, whose type the relay cannot write as Debezium does: "+
+			"to send it as the text that Postgres prints, set outbox.types.strict to false", setting, name)
 	}
 }
+
+// raw reads a source as text, or as its bytes if it is binary.
+func (b *binder) raw(s source) reader { return b.encoded(s.column, s.read, s.form.raw) }
 
 // columnError completes a fault such as "is not JSON". Faults never quote the value.
 func columnError(name string, fault error) error { return fmt.Errorf("column %q %w", name, fault) }

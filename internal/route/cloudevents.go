@@ -1,8 +1,10 @@
 package route
 
 import (
+	"encoding/base64"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/outbox-relay/outbox-relay/internal/event"
 )
@@ -33,12 +35,9 @@ func (m *Mapping) compileCloudEvents() error {
 		{"content-type", "content_type", options.ContentType},
 	} {
 		setting := "outbox.cloudevents." + given.key
-		parsed, err := parseTemplate(setting, given.text)
+		parsed, err := m.columnTemplate(setting, given.text)
 		if err != nil {
 			return err
-		}
-		for _, segment := range parsed {
-			m.use(segment.name, setting)
 		}
 		if parsed != nil {
 			m.attributes = append(m.attributes, attribute{given.header, setting, parsed, given.key == "source" || given.key == "type"})
@@ -53,12 +52,21 @@ func (b *binder) cloudEventHeaders() []headerWriter {
 	}
 	writers := []headerWriter{oneHeader("ce_specversion", constant("1.0"))}
 	if b.options.IDHeader != cloudEventID {
-		writers = append(writers, oneHeader(cloudEventID, b.plain(b.options.Columns.ID)))
+		writers = append(writers, oneHeader(cloudEventID, b.id()))
 	}
 	for _, attribute := range b.attributes {
-		writers = append(writers, attribute.writer(b.template(attribute.template, b.plain)))
+		writers = append(writers, attribute.writer(attribute.template.reader(b.attributeText)))
 	}
 	return writers
+}
+
+// attributeText reads a column as CloudEvents writes its types: a time in RFC 3339, and bytes in base64.
+func (b *binder) attributeText(name string) reader {
+	encode := map[uint32]encoder{
+		oidTimestamp: formatted(time.RFC3339Nano), oidTimestampTZ: formatted(time.RFC3339Nano),
+		oidBool: appendBool, oidBytea: base64Of(base64.StdEncoding),
+	}
+	return b.encoded(name, b.verbatim(name), encode[b.column(name).Type])
 }
 
 // writer leaves out an optional attribute that has no value, since CloudEvents forbids empty ones.

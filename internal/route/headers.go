@@ -36,7 +36,7 @@ func headerSetting(index int) string { return fmt.Sprintf("outbox.headers[%d]", 
 func (b *binder) headers() []headerWriter {
 	var writers []headerWriter
 	for i, header := range b.options.Headers {
-		read := b.plainOrMember(header.Column, header.Member, headerSetting(i))
+		read := b.header(b.source(header.Column, header.Member, headerSetting(i)))
 		if header.Value != nil {
 			read = constant(*header.Value)
 		}
@@ -45,7 +45,28 @@ func (b *binder) headers() []headerWriter {
 	if column := b.options.Columns.Headers; column != "" {
 		writers = append(writers, b.memberHeaders(column))
 	}
+	if column := b.options.Columns.TraceContext; column != "" {
+		writers = append(writers, b.traceHeaders(column))
+	}
 	return append(writers, b.cloudEventHeaders()...)
+}
+
+func (b *binder) id() reader {
+	return b.header(b.source(b.options.Columns.ID, "", "outbox.columns.id"))
+}
+
+// header reads a source in the format of headers.
+func (b *binder) header(s source) reader {
+	switch {
+	case b.options.HeaderFormat == FormatRaw && s.form.binary:
+		return b.encoded(s.column, s.read, appendBytea)
+	case b.options.HeaderFormat == FormatRaw:
+		return s.read
+	case s.form.header != nil:
+		return b.encoded(s.column, s.read, s.form.header)
+	default:
+		return b.raw(s)
+	}
 }
 
 func oneHeader(name string, read reader) headerWriter {

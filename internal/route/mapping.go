@@ -14,7 +14,8 @@ type Mapping struct {
 	hash    partitioner
 	topic   topicRule
 	// attributes are the CloudEvents headers.
-	attributes []attribute
+	attributes     []attribute
+	envelopeSchema template
 	// uses lists every mention of a column, the id first.
 	uses []use
 }
@@ -42,7 +43,7 @@ func Compile(options Options, partitioner string) (*Mapping, error) {
 	if m.hash == nil {
 		return nil, fmt.Errorf("kafka.partitioner is %q: use murmur2, crc32 or fnv1a", partitioner)
 	}
-	for _, step := range []func() error{m.compileColumns, m.compileTopic, m.compileHeaders, m.compileCloudEvents} {
+	for _, step := range []func() error{m.compileColumns, m.compileTopic, m.compileHeaders, m.compileCloudEvents, m.compileFormats} {
 		if err := step(); err != nil {
 			return nil, err
 		}
@@ -70,6 +71,7 @@ func (m *Mapping) compileColumns() error {
 	m.use(columns.PartitionKey, "outbox.columns.partition_key")
 	m.use(columns.Timestamp, "outbox.columns.timestamp")
 	m.use(columns.TraceContext, "outbox.columns.trace_context")
+	m.use(columns.SchemaVersion, "outbox.columns.schema_version")
 	return nil
 }
 

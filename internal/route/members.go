@@ -81,8 +81,8 @@ func (j *jsonReader) text(value []byte) []byte {
 
 // document reads a column that should hold JSON.
 func (b *binder) document(name, setting string) reader {
-	b.require(name, setting, "json, jsonb, text or bytea", kindJSON, kindText, kindBytes)
-	if kindOf(b.column(name)) == kindBytes {
+	b.require(name, setting, "json, jsonb, text or bytea", oidJSON, oidJSONB, oidText, oidVarchar, oidChar, oidBytea)
+	if b.column(name).Type == oidBytea {
 		return b.encoded(name, b.verbatim(name), appendBytea)
 	}
 	return b.verbatim(name)

@@ -14,18 +14,28 @@ type Options struct {
 	IDHeader    string      `mapstructure:"id_header"`
 	Headers     []Header    `mapstructure:"headers"`
 	CloudEvents CloudEvents `mapstructure:"cloudevents"`
+
+	KeyFormat    string  `mapstructure:"key_format"`
+	ValueFormat  string  `mapstructure:"value_format"`
+	HeaderFormat string  `mapstructure:"header_format"`
+	ExpandJSON   bool    `mapstructure:"expand_json"`
+	Envelope     []Field `mapstructure:"envelope"`
+	// EnvelopeSchema is a template for the name of the envelope's schema.
+	EnvelopeSchema string `mapstructure:"envelope_schema"`
+	Types          Types  `mapstructure:"types"`
 }
 
 // Columns names the columns that have a role. An empty name leaves the role unfilled.
 type Columns struct {
-	ID           string `mapstructure:"id"`
-	Key          string `mapstructure:"key"`
-	Payload      string `mapstructure:"payload"`
-	Headers      string `mapstructure:"headers"`
-	Partition    string `mapstructure:"partition"`
-	PartitionKey string `mapstructure:"partition_key"`
-	Timestamp    string `mapstructure:"timestamp"`
-	TraceContext string `mapstructure:"trace_context"`
+	ID            string `mapstructure:"id"`
+	Key           string `mapstructure:"key"`
+	Payload       string `mapstructure:"payload"`
+	Headers       string `mapstructure:"headers"`
+	Partition     string `mapstructure:"partition"`
+	PartitionKey  string `mapstructure:"partition_key"`
+	Timestamp     string `mapstructure:"timestamp"`
+	TraceContext  string `mapstructure:"trace_context"`
+	SchemaVersion string `mapstructure:"schema_version"`
 
 	// The tracking columns play no part in a record.
 	Seq       string `mapstructure:"seq"`
@@ -59,6 +69,29 @@ type CloudEvents struct {
 	ContentType string `mapstructure:"content_type"`
 }
 
+// Field is a column that goes into the value, beside the payload.
+type Field struct {
+	Name   string `mapstructure:"name"`
+	Column string `mapstructure:"column"`
+}
+
+// Types picks among Debezium's forms for columns that are not text, under Debezium's names for them.
+type Types struct {
+	Binary  string `mapstructure:"binary"`
+	Decimal string `mapstructure:"decimal"`
+	Time    string `mapstructure:"time"`
+	// Strict refuses a column whose type would not be written as Debezium writes it.
+	Strict bool `mapstructure:"strict"`
+}
+
+// The formats of keys and values are raw, json and json-schema; those of headers are text and raw.
+const (
+	FormatRaw        = "raw"
+	FormatText       = "text"
+	FormatJSON       = "json"
+	FormatJSONSchema = "json-schema"
+)
+
 // NoKey in place of the key's column gives records without a key.
 const NoKey = "none"
 
@@ -69,7 +102,9 @@ func DefaultOptions() Options {
 			ID: "id", Key: "aggregateid", Payload: "payload",
 			Seq: "seq", TxID: "txid", CreatedAt: "created_at",
 		},
-		Topic:    "outbox.event.{aggregatetype}",
-		IDHeader: "id",
+		Topic:     "outbox.event.{aggregatetype}",
+		IDHeader:  "id",
+		KeyFormat: FormatRaw, ValueFormat: FormatRaw, HeaderFormat: FormatText,
+		Types: Types{Binary: "bytes", Decimal: "precise", Time: "adaptive"},
 	}
 }

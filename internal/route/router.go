@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"time"
 
 	"github.com/outbox-relay/outbox-relay/internal/event"
 )
@@ -17,33 +18,40 @@ type Router struct {
 	scratch *scratch
 	record  event.Record
 
-	topics                             topics
-	id, key, value                     reader
-	partition, partitionKey, timestamp reader
-	headers                            []headerWriter
-	// typedKey encodes a key that comes from a person instead of a row.
-	typedKey func(text []byte) ([]byte, error)
+	topics                  topics
+	id, key, value          reader
+	partition, partitionKey reader
+	timestamp               func(event.Row) (time.Time, error)
+	headers                 []headerWriter
+	// typedKey is key for a row that holds only the key's text.
+	typedKey reader
 }
 
 func (b *binder) router() *Router {
 	columns := b.options.Columns
+	key := b.source(columns.Key, b.options.KeyMember, "outbox.columns.key")
 	r := &Router{
 		mapping: b.Mapping, width: len(b.columns), scratch: b.scratch,
 		topics:       b.topics(),
-		id:           b.plain(columns.ID),
-		key:          b.plainOrMember(columns.Key, b.options.KeyMember, "outbox.columns.key"),
-		value:        b.plain(columns.Payload),
-		partitionKey: b.plainOrMember(columns.PartitionKey, b.options.PartitionKeyMember, "outbox.columns.partition_key"),
-		partition:    null,
-		timestamp:    null,
+		id:           b.id(),
+		key:          b.key(key),
+		value:        b.value(),
+		partitionKey: b.raw(b.source(columns.PartitionKey, b.options.PartitionKeyMember, "outbox.columns.partition_key")),
+		partition:    b.integer(columns.Partition, "outbox.columns.partition"),
+		timestamp:    b.timestamp(),
 		headers:      b.headers(),
-		typedKey:     func(text []byte) ([]byte, error) { return text, nil },
 	}
-	if columns.Partition != "" {
-		b.require(columns.Partition, "outbox.columns.partition", "an integer", kindInteger)
-		r.partition = b.verbatim(columns.Partition)
-	}
+	key.read = func(typed event.Row) ([]byte, error) { return typed[0], nil }
+	r.typedKey = b.key(key)
 	return r
+}
+
+func (b *binder) integer(name, setting string) reader {
+	if name == "" {
+		return null
+	}
+	b.require(name, setting, "an integer", oidInt2, oidInt4, oidInt8)
+	return b.verbatim(name)
 }
 
 // Route returns a row's record, which is valid until the next call and may point into the row.
@@ -55,7 +63,7 @@ func (r *Router) Route(row event.Row) (*event.Record, error) {
 	if len(row) != r.width {
 		return record, fmt.Errorf("the row has %d columns where %d were announced", len(row), r.width)
 	}
-	var idErr, topicErr, keyErr, valueErr error
+	var idErr, topicErr, keyErr, valueErr, timeErr error
 	record.Headers[0].Value, idErr = r.id(row)
 	if record.ID() == nil && idErr == nil {
 		idErr = fmt.Errorf("column %q is NULL, so the event has no id", r.mapping.options.Columns.ID)
@@ -63,7 +71,8 @@ func (r *Router) Route(row event.Row) (*event.Record, error) {
 	record.Topic, topicErr = r.topics.find(row)
 	record.Key, keyErr = r.key(row)
 	record.Value, valueErr = r.value(row)
-	return record, cmp.Or(idErr, topicErr, keyErr, valueErr, r.place(row), r.addHeaders(row))
+	record.Timestamp, timeErr = r.timestamp(row)
+	return record, cmp.Or(idErr, topicErr, keyErr, valueErr, timeErr, r.place(row), r.addHeaders(row))
 }
 
 // Key returns the record key for a key as a person types it: the column's value as psql shows it, or the JSON member's.
@@ -71,7 +80,7 @@ func (r *Router) Key(typed string) ([]byte, error) {
 	if r.mapping.options.Columns.Key == "" {
 		return nil, errors.New("these records have no key, as outbox.columns.key is none")
 	}
-	key, err := r.typedKey(append([]byte{}, typed...))
+	key, err := r.typedKey(event.Row{append([]byte{}, typed...)})
 	return bytes.Clone(key), err
 }
 

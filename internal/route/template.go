@@ -37,35 +37,44 @@ func parseTemplate(setting, text string) (template, error) {
 	return parsed, nil
 }
 
+// columnTemplate parses a template whose names are all columns.
+func (m *Mapping) columnTemplate(setting, text string) (template, error) {
+	parsed, err := parseTemplate(setting, text)
+	for _, segment := range parsed {
+		m.use(segment.name, setting)
+	}
+	return parsed, err
+}
+
 // joined reads the concatenation of its parts, or NULL if any of them is NULL.
-func (b *binder) joined(parts []reader) reader {
+// The result is valid until the reader's next call.
+func joined(parts []reader) reader {
 	if len(parts) == 1 {
 		return parts[0]
 	}
-	scratch, values := b.scratch, make([][]byte, len(parts))
-	return func(row event.Row) (_ []byte, err error) {
-		for i, part := range parts {
-			if values[i], err = part(row); values[i] == nil {
+	out := []byte{}
+	return func(row event.Row) ([]byte, error) {
+		out = out[:0]
+		for _, part := range parts {
+			value, err := part(row)
+			if value == nil {
 				return nil, err
 			}
-		}
-		out := scratch.free()
-		for _, value := range values {
 			out = append(out, value...)
 		}
-		return scratch.keep(out), nil
+		return out, nil
 	}
 }
 
-// template reads a template, with column giving the reader for each name.
-func (b *binder) template(parsed template, column func(name string) reader) reader {
-	parts := make([]reader, len(parsed))
-	for i, segment := range parsed {
+// reader fills the template in, with column giving the reader for each name.
+func (t template) reader(column func(name string) reader) reader {
+	parts := make([]reader, len(t))
+	for i, segment := range t {
 		if segment.name == "" {
 			parts[i] = constant(segment.literal)
 		} else {
 			parts[i] = column(segment.name)
 		}
 	}
-	return b.joined(parts)
+	return joined(parts)
 }
