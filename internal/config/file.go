@@ -11,22 +11,24 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 const maxFileSize Size = 1 << 20
 
-// ReadFile reads a file of settings, and refuses one too large to be that.
+// ReadFile reads a file of settings as UTF-8 with plain line endings, and refuses one too large to be that.
 func ReadFile(path string) ([]byte, error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
 	defer func() { _ = file.Close() }()
-	content, err := io.ReadAll(io.LimitReader(file, int64(maxFileSize)+1))
+	content, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), int64(maxFileSize)+1))
 	if Size(len(content)) > maxFileSize {
 		return nil, fmt.Errorf("%s is larger than %s, the limit for a file of settings", path, maxFileSize)
 	}
-	return content, err
+	return bytes.ReplaceAll(content, []byte("\r\n"), []byte("\n")), err
 }
 
 func readFile(path string) (map[string]any, error) {

@@ -3,6 +3,7 @@ package config
 import (
 	"cmp"
 	"errors"
+	"reflect"
 	"strings"
 	"time"
 
@@ -83,6 +84,26 @@ func read(path string) (*Config, error) {
 	for _, key := range Keys() {
 		settings.MustBindEnv(key, Variable(key))
 	}
+	return decode(settings)
+}
+
+// CheckMapping checks a config file's keys and its outbox section, without looking at the environment.
+func CheckMapping(content []byte) error {
+	tree, err := parseYAML(content, "", reflect.TypeFor[Config]())
+	if err != nil {
+		return err
+	}
+	sections, _ := tree.(map[string]any)
+	settings := viper.New()
+	settings.Set("outbox", sections["outbox"])
+	cfg, err := decode(settings)
+	if err == nil {
+		_, err = route.Compile(cfg.Outbox.Options, cfg.Kafka.Partitioner)
+	}
+	return err
+}
+
+func decode(settings *viper.Viper) (*Config, error) {
 	cfg := defaults()
 	err := settings.UnmarshalExact(cfg, func(decoder *mapstructure.DecoderConfig) {
 		decoder.WeaklyTypedInput = false

@@ -25,8 +25,12 @@ var secretType = reflect.TypeFor[Secret]()
 // parseValue is the decoder's hook: it turns text into the type of its key. Its errors follow the key's name.
 func parseValue(_, want reflect.Type, value any) (any, error) {
 	text, ok := value.(string)
-	if !ok || want.Kind() == reflect.String || want.Kind() == reflect.Pointer {
+	if !ok || want.Kind() == reflect.Pointer {
 		return value, nil
+	}
+	text, err := resolveReferences(text)
+	if err != nil || want.Kind() == reflect.String {
+		return text, err
 	}
 	text = strings.TrimSpace(text)
 	switch {

@@ -11,6 +11,8 @@ type Column struct {
 	// Modifier is the type's length or precision as Postgres encodes it, or -1.
 	Modifier int32 `json:"modifier"`
 	NotNull  bool  `json:"not_null"`
+	// Default is the column's default as pg_get_expr prints it, or empty. Only a Connect schema shows it.
+	Default string `json:"default,omitempty"`
 }
 
 // Row holds one value per column in Postgres's text format. NULL is nil; an empty value is empty and not nil.

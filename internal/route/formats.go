@@ -15,9 +15,10 @@ const payloadField = "payload"
 
 func (m *Mapping) compileFormats() error {
 	o := m.options
+	formats := []string{FormatRaw, FormatJSON, FormatJSONSchema, BytesOr + FormatJSON, BytesOr + FormatJSONSchema}
 	if err := cmp.Or(
-		oneOf("outbox.key_format", o.KeyFormat, FormatRaw, FormatJSON, FormatJSONSchema),
-		oneOf("outbox.value_format", o.ValueFormat, FormatRaw, FormatJSON, FormatJSONSchema),
+		oneOf("outbox.key_format", o.KeyFormat, formats...),
+		oneOf("outbox.value_format", o.ValueFormat, formats...),
 		oneOf("outbox.header_format", o.HeaderFormat, FormatText, FormatRaw),
 		oneOf("outbox.types.binary", o.Types.Binary, "bytes", "base64", "base64-url-safe", "hex"),
 		oneOf("outbox.types.decimal", o.Types.Decimal, "precise", "string", "double"),
@@ -28,7 +29,7 @@ func (m *Mapping) compileFormats() error {
 	switch {
 	case o.ValueFormat == FormatRaw && (o.ExpandJSON || len(o.Envelope) > 0):
 		return errors.New("outbox.expand_json and outbox.envelope make JSON: set outbox.value_format to json or json-schema")
-	case (o.EnvelopeSchema != "" || o.Columns.SchemaVersion != "") && (o.ValueFormat != FormatJSONSchema || len(o.Envelope) == 0):
+	case (o.EnvelopeSchema != "" || o.Columns.SchemaVersion != "") && (!strings.HasSuffix(o.ValueFormat, FormatJSONSchema) || len(o.Envelope) == 0):
 		return errors.New("outbox.envelope_schema and outbox.columns.schema_version need outbox.envelope, and outbox.value_format json-schema")
 	}
 	return m.compileEnvelope()
@@ -110,15 +111,25 @@ func (b *binder) schemaOf(s source, setting string) piece {
 	return literal(s.form.schema.open())
 }
 
+// formatOf settles a format that depends on the column's type.
+func formatOf(format string, s source) string {
+	format, optional := strings.CutPrefix(format, BytesOr)
+	if optional && s.form.binary && s.form.schema.kind == "bytes" {
+		return FormatRaw
+	}
+	return format
+}
+
 func (b *binder) key(s source) reader {
-	if b.options.KeyFormat == FormatRaw || s.column == "" {
+	format := formatOf(b.options.KeyFormat, s)
+	if format == FormatRaw || s.column == "" {
 		return b.raw(s)
 	}
 	read := s.read
 	var text []byte
 	s.read = func(event.Row) ([]byte, error) { return text, nil }
 	pieces := []piece{jsonOf(s)}
-	if b.options.KeyFormat == FormatJSONSchema {
+	if format == FormatJSONSchema {
 		pieces = withSchema([]piece{b.schemaOf(s, "outbox.columns.key")}, pieces)
 	}
 	assembled := b.assemble(pieces)

@@ -90,6 +90,8 @@ const (
 	FormatText       = "text"
 	FormatJSON       = "json"
 	FormatJSONSchema = "json-schema"
+	// BytesOr before a JSON format lets a bytea column through as it is, as Debezium's BinaryDataConverter does.
+	BytesOr = "bytes-or-"
 )
 
 // NoKey in place of the key's column gives records without a key.

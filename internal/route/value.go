@@ -3,6 +3,7 @@ package route
 import (
 	"bytes"
 	"cmp"
+	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
 
@@ -14,8 +15,8 @@ const payloadSetting = "outbox.columns.payload"
 func (b *binder) value() reader {
 	payload := b.source(b.options.Columns.Payload, "", payloadSetting)
 	read := b.raw(payload)
-	if b.options.ValueFormat != FormatRaw {
-		read = b.assemble(b.jsonValue(payload))
+	if len(b.options.Envelope) > 0 || formatOf(b.options.ValueFormat, payload) != FormatRaw {
+		read = b.assemble(b.jsonValue(payload, strings.HasSuffix(b.options.ValueFormat, FormatJSONSchema)))
 	}
 	if !b.options.TombstoneOnEmpty {
 		return read
@@ -30,14 +31,13 @@ func (b *binder) value() reader {
 	}
 }
 
-func (b *binder) jsonValue(payload source) []piece {
-	withSchemas := b.options.ValueFormat == FormatJSONSchema
+func (b *binder) jsonValue(payload source, withSchemas bool) []piece {
 	value, schema := []piece{jsonOf(payload)}, []piece(nil)
 	if withSchemas {
 		schema = []piece{b.schemaOf(payload, payloadSetting)}
 	}
 	if b.options.ExpandJSON && payload.form.schema.kind == "string" && !payload.form.binary {
-		e := b.expansion(payload)
+		e := b.expansion(payload, withSchemas)
 		if value = []piece{e.value}; withSchemas {
 			schema = []piece{e.schema}
 		}
@@ -103,13 +103,13 @@ type expansion struct {
 	described bool
 }
 
-func (b *binder) expansion(payload source) *expansion {
+func (b *binder) expansion(payload source, withSchemas bool) *expansion {
 	column := b.column(payload.column)
 	e := &expansion{
 		payload: payload, checked: column.Type == oidJSON || column.Type == oidJSONB,
 		asString: jsonOf(payload), stringSchema: payload.form.schema.open(),
 	}
-	if b.options.ValueFormat == FormatJSONSchema {
+	if withSchemas {
 		e.inferrer = &inferrer{json: &jsonReader{scratch: newScratch()}, names: interned{}}
 	}
 	return e

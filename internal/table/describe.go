@@ -98,10 +98,11 @@ func (t *Table) readColumns(ctx context.Context, db postgres.Querier) (err error
 			UNION ALL
 			SELECT attnum, attname, declared, typbasetype, typtypmod, attnotnull, generated
 			FROM typed JOIN pg_type ON oid = base AND typtype = 'd')
-		SELECT attname, base, modifier, attnotnull, declared, generated
+		SELECT attname, base, modifier, attnotnull, declared, generated,
+		       coalesce((SELECT pg_get_expr(adbin, 0) FROM pg_attrdef WHERE adrelid = $1 AND adnum = attnum AND NOT generated), '')
 		FROM typed JOIN pg_type ON oid = base AND typtype <> 'd' ORDER BY attnum`, t.OID)
 	t.Columns, err = pgx.CollectRows(rows, func(row pgx.CollectableRow) (c Column, err error) {
-		return c, row.Scan(&c.Name, &c.Type, &c.Modifier, &c.NotNull, &c.Declared, &c.Generated)
+		return c, row.Scan(&c.Name, &c.Type, &c.Modifier, &c.NotNull, &c.Declared, &c.Generated, &c.Default)
 	})
 	if err != nil {
 		return fmt.Errorf("read the columns of %s: %w", t.Name, err)
@@ -159,7 +160,7 @@ func (t *Table) Complete(streamed []event.Column) []event.Column {
 	for i, streamed := range columns {
 		current, found := t.Column(streamed.Name)
 		if found && current.Declared == streamed.Type {
-			columns[i].Type, columns[i].NotNull = current.Type, current.NotNull
+			columns[i].Type, columns[i].NotNull, columns[i].Default = current.Type, current.NotNull, current.Default
 			if current.Declared != current.Type {
 				columns[i].Modifier = current.Modifier
 			}
