@@ -42,6 +42,7 @@ func (a *app) rootCommand() *cobra.Command {
 	})
 	root.AddCommand(
 		a.inboxCommand(),
+		a.initCommand(),
 		a.versionCommand(),
 	)
 	return root

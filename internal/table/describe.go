@@ -54,13 +54,18 @@ type Column struct {
 
 // TrackedSQL is a condition that holds while the table with the given OID is tracked.
 func TrackedSQL(oid string, names route.Columns) string {
-	return fmt.Sprintf(`((SELECT count(*) = 2 FROM pg_trigger WHERE tgrelid = %[1]s AND tgenabled = 'A' AND tgname IN ('%[2]s', '%[3]s'))
-		AND EXISTS (SELECT FROM pg_index i
+	return fmt.Sprintf(`((SELECT count(*) = 2 FROM pg_trigger WHERE tgrelid = %s AND tgenabled = 'A' AND tgname IN ('%s', '%s'))
+		AND %s)`, oid, RowTrigger, TruncateTrigger, IndexedSQL(oid, names))
+}
+
+// IndexedSQL is a condition that holds while the table with the given OID has the tracking columns and their index.
+func IndexedSQL(oid string, names route.Columns) string {
+	return fmt.Sprintf(`EXISTS (SELECT FROM pg_index i
 			JOIN pg_attribute txid ON txid.attrelid = i.indrelid AND txid.attnum = i.indkey[0]
 			JOIN pg_attribute seq ON seq.attrelid = i.indrelid AND seq.attnum = i.indkey[1]
-			WHERE i.indrelid = %[1]s AND i.indisvalid AND i.indpred IS NULL AND txid.attname = %[4]s AND seq.attname = %[5]s
-			  AND txid.atthasdef AND txid.attnotnull AND seq.attidentity <> ''))`,
-		oid, RowTrigger, TruncateTrigger, postgres.Literal(names.TxID), postgres.Literal(names.Seq))
+			WHERE i.indrelid = %s AND i.indisvalid AND i.indpred IS NULL AND txid.attname = %s AND seq.attname = %s
+			  AND txid.atthasdef AND txid.attnotnull AND (seq.attidentity <> '' OR NOT seq.attislocal))`,
+		oid, postgres.Literal(names.TxID), postgres.Literal(names.Seq))
 }
 
 // Describe reads the table's shape from the catalog. It needs no privilege on the table.

@@ -1,0 +1,73 @@
+package main
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/outbox-relay/outbox-relay/internal/config"
+	"github.com/outbox-relay/outbox-relay/internal/postgres"
+	"github.com/outbox-relay/outbox-relay/internal/setup"
+)
+
+func (a *app) initCommand() *cobra.Command {
+	var options setup.Options
+	var printOnly, inbox bool
+	cmd := &cobra.Command{
+		Use:   "init",
+		Short: "Make the outbox table, or upgrade one, and all else that the relay needs",
+		Long: "Make a tracked outbox table if there is none, the schema outbox_relay, the publication and the grants.\n" +
+			"An existing table changes only with --track. Every form can be repeated, also after an interruption.",
+		Example: "  outbox-relay init --config relay.yaml\n" +
+			"  outbox-relay init --track --config relay.yaml\n" +
+			"  outbox-relay init --print --config relay.yaml > migration.sql",
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if inbox {
+				return a.initInbox(cmd.Context(), printOnly)
+			}
+			return a.initOutbox(cmd.Context(), options, printOnly)
+		},
+	}
+	flags := cmd.Flags()
+	flags.BoolVar(&options.Track, "track", false, "upgrade an existing plain table, without a rewrite or a long lock")
+	flags.BoolVar(&options.DespiteDeletes, "despite-deletes", false, "with --track: confirm that nothing deletes unsent rows any more")
+	flags.StringVar(&options.Role, "role", "", "grant to `ROLE`, if the relay runs as another than the one in postgres.url")
+	flags.BoolVar(&printOnly, "print", false, "print the SQL instead of running it")
+	flags.BoolVar(&inbox, "inbox", false, "set up the receiving side instead")
+	cmd.MarkFlagsMutuallyExclusive("inbox", "track")
+	cmd.MarkFlagsMutuallyExclusive("inbox", "role")
+	return cmd
+}
+
+func (a *app) initOutbox(ctx context.Context, options setup.Options, printOnly bool) error {
+	cfg, err := a.load(config.ForRelay)
+	if err == nil && options.Role == "" {
+		options.Role, err = postgres.Role(cfg.Postgres)
+	}
+	if err != nil {
+		return err
+	}
+	if printOnly {
+		script, err := setup.Plan(ctx, cfg, options)
+		if err != nil {
+			return err
+		}
+		return a.printSQL(script.String())
+	}
+	outcome, err := setup.Init(ctx, cfg, options)
+	if err != nil {
+		return err
+	}
+	return a.print(outcome)
+}
+
+// printSQL keeps the line breaks that a report would escape.
+func (a *app) printSQL(sql string) error {
+	if a.json {
+		return a.print(inboxSQL{sql})
+	}
+	_, err := fmt.Print(sql)
+	return err
+}

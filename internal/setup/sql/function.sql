@@ -1,0 +1,58 @@
+DECLARE
+    root regclass := coalesce(pg_partition_root(TG_RELID), TG_RELID);
+    query text;
+    allowed boolean;
+BEGIN
+    IF TG_OP = 'DELETE' THEN
+        SELECT bool_and({{template "sent" (.Row "OLD")}})
+        INTO allowed FROM outbox_relay.checkpoint c WHERE c.outbox_table::oid = root::oid;
+        IF allowed IS NOT TRUE THEN
+            RAISE object_not_in_prerequisite_state USING
+                MESSAGE = format('outbox-relay: cannot delete an unsent row of %s: Kafka has not confirmed it, and the table may hold its only copy', root),
+                HINT = 'Set outbox.retention to have sent rows removed. outbox-relay status shows what is unsent.';
+        END IF;
+
+    ELSIF TG_OP = 'UPDATE' THEN
+        IF current_setting('outbox_relay.restoring', true) = 'on' AND NEW.{{id .TxID}} IN (0, 1) AND NEW.{{id .Seq}} = OLD.{{id .Seq}} THEN
+            RETURN NULL;
+        END IF;
+        -- The trigger's arguments name the columns. Comparing their images works for every type.
+        SELECT 'SELECT ' || string_agg(format('record_image_eq(ROW(($1).%1$I), ROW(($2).%1$I))', attname), ' AND ')
+        INTO query FROM pg_attribute WHERE attrelid = TG_RELID AND attname = ANY (TG_ARGV);
+        EXECUTE query INTO allowed USING OLD, NEW;
+        IF NOT allowed THEN
+            RAISE object_not_in_prerequisite_state USING
+                MESSAGE = format('outbox-relay: cannot change a published column of %s (%s): every copy of an event must be the same',
+                                 root, array_to_string(TG_ARGV, ', ')),
+                HINT = 'Insert the row complete, and correct an event by inserting another.';
+        END IF;
+
+    ELSIF TG_OP = 'INSERT' THEN
+        RAISE object_not_in_prerequisite_state USING
+            MESSAGE = format('outbox-relay: cannot set column %I of %s: the relay finds unsent rows by it', {{text .TxID}}, root),
+            HINT = 'Leave the column out of the INSERT or COPY.';
+
+    -- A detached partition keeps only its TRUNCATE trigger, and is no longer part of the outbox.
+    ELSIF EXISTS (SELECT FROM pg_trigger WHERE tgrelid = TG_RELID AND tgname = {{text .RowTrigger}}) THEN
+        IF current_setting('transaction_isolation') <> 'read committed' THEN
+            RAISE object_not_in_prerequisite_state USING
+                MESSAGE = format('outbox-relay: cannot truncate %s at this isolation level, which may hide unsent rows', TG_RELID::regclass),
+                HINT = 'Use READ COMMITTED.';
+        END IF;
+        EXECUTE 'SELECT NOT EXISTS (SELECT FROM ' || TG_RELID::regclass || {{dollar (include "unsent" .)}} INTO allowed USING root::oid;
+        IF NOT allowed THEN
+            RAISE object_not_in_prerequisite_state USING
+                MESSAGE = format('outbox-relay: cannot truncate %s: it has unsent rows, and may hold their only copy', TG_RELID::regclass),
+                HINT = 'Let every relay on the table catch up. outbox-relay status shows what is unsent.';
+        END IF;
+    END IF;
+    RETURN NULL;
+END
+{{- define "sent" -}}
+c.snapshot IS NOT NULL AND c.backfill IS NULL AND {{.Seq}} <= c.high_seq
+            AND pg_visible_in_snapshot({{.TxID}}::text::xid8, c.snapshot)
+{{- end}}
+{{- define "unsent"}} o
+            LEFT JOIN outbox_relay.checkpoint c ON c.outbox_table::oid = $1
+            WHERE NOT ({{template "sent" (.Row "o")}}))
+{{- end}}

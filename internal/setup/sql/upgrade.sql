@@ -1,0 +1,47 @@
+{{define "columns" -}}
+DECLARE
+    present name[] := ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = {{.OID}});
+BEGIN
+    IF present @> ARRAY[{{text .Seq}}, {{text .TxID}}, {{text .CreatedAt}}]::name[] THEN
+        RETURN;
+    END IF;
+    {{template "lock" .}}
+    -- A constant default needs no rewrite, and stays the value of the rows that exist.
+    IF {{text .Seq}} <> ALL (present) THEN
+        ALTER TABLE {{.Table}} ADD {{id .Seq}} bigint NOT NULL DEFAULT 0;
+        ALTER TABLE {{.Table}} ALTER {{id .Seq}} DROP DEFAULT;
+        ALTER TABLE {{.Table}} ALTER {{id .Seq}} ADD GENERATED ALWAYS AS IDENTITY;
+    END IF;
+    IF {{text .TxID}} <> ALL (present) THEN
+        ALTER TABLE {{.Table}} ADD {{id .TxID}} bigint NOT NULL DEFAULT 0;
+        ALTER TABLE {{.Table}} ALTER {{id .TxID}} SET DEFAULT {{.CurrentTxID}};
+    END IF;
+    IF {{text .CreatedAt}} <> ALL (present) THEN
+        ALTER TABLE {{.Table}} ADD {{id .CreatedAt}} {{.CreatedDefinition}};
+    END IF;
+END
+{{- end}}
+
+{{define "unfinished index" -}}
+BEGIN
+    IF EXISTS (SELECT FROM pg_index WHERE indexrelid = to_regclass({{text .Index}}) AND NOT indisvalid) THEN
+        {{template "lock" .}}
+        DROP INDEX {{.Index}};
+    END IF;
+END
+{{- end}}
+
+{{define "triggers" -}}
+BEGIN
+    IF NOT {{.Indexed}} AND (SELECT relkind = 'p' FROM pg_class WHERE oid = {{.OID}}) THEN
+        {{template "lock" .}}
+        -- This only gathers the partitions' indexes.
+        CREATE INDEX ON {{.Table}} ({{id .TxID}}, {{id .Seq}});
+    END IF;
+
+{{template "guard.sql" .}}
+    IF NOT {{.Tracked}} THEN
+        RAISE 'the table still lacks its tracking columns or their index: run the earlier steps first';
+    END IF;
+END
+{{- end}}

@@ -1,0 +1,112 @@
+package setup
+
+import (
+	"embed"
+	"fmt"
+	"hash/crc32"
+	"slices"
+	"strings"
+	"text/template"
+
+	"github.com/outbox-relay/outbox-relay/internal/config"
+	"github.com/outbox-relay/outbox-relay/internal/postgres"
+	"github.com/outbox-relay/outbox-relay/internal/replication"
+	"github.com/outbox-relay/outbox-relay/internal/table"
+)
+
+const (
+	// insertTrigger refuses a txid from the application, which could hide the row from every scan.
+	insertTrigger     = "outbox_relay_guard_insert"
+	currentTxID       = "pg_current_xact_id()::text::bigint"
+	createdDefinition = "timestamptz NOT NULL DEFAULT statement_timestamp()"
+	maxIdentifier     = 63
+)
+
+//go:embed sql
+var sqlFiles embed.FS
+
+var templates = parseTemplates()
+
+func parseTemplates() *template.Template {
+	set := template.New("")
+	return template.Must(set.Funcs(template.FuncMap{
+		"id":      postgres.Identifier,
+		"text":    postgres.Literal,
+		"dollar":  dollarQuote,
+		"include": func(name string, data subject) string { return render(set, name, data) },
+	}).ParseFS(sqlFiles, "sql/*.sql"))
+}
+
+// subject is what the templates know. Table, Schema, Function and Index are quoted; other names are not.
+type subject struct {
+	Table, Schema, Function, Index string
+	// OID, Tree, Tracked and Indexed are SQL: the table, a query for it with its partitions, and two conditions.
+	OID, Tree, Tracked, Indexed string
+
+	Seq, TxID, CreatedAt string
+	Columns              []column
+	// Frozen lists the columns that no UPDATE may change.
+	Frozen []string
+
+	Role, Slot, Publication, CreatePublication string
+
+	RowTrigger, TruncateTrigger, InsertTrigger, MadeByInit, CurrentTxID, CreatedDefinition string
+}
+
+func newSubject(cfg *config.Config, role string) subject {
+	name, names := cfg.Outbox.Table, cfg.Outbox.Columns
+	oid := postgres.Literal(postgres.Table(name)) + "::regclass"
+	return subject{
+		Table: postgres.Table(name), Schema: postgres.Identifier(name.Schema),
+		Function: "outbox_relay." + postgres.Identifier(fitName("guard "+name.String(), "")),
+		OID:      oid, Tree: treeSQL(oid),
+		Tracked: table.TrackedSQL(oid, names), Indexed: table.IndexedSQL(oid, names),
+		Seq: names.Seq, TxID: names.TxID, CreatedAt: names.CreatedAt,
+		Columns: columnsOf(cfg), Frozen: slices.Concat(cfg.Mapping().Columns(), []string{names.Seq, names.TxID}),
+		Role: role, Slot: cfg.Postgres.Slot, Publication: cfg.Postgres.Publication,
+		CreatePublication: replication.NewPublication(cfg, postgres.Server{}).CreateSQL(),
+		RowTrigger:        table.RowTrigger, TruncateTrigger: table.TruncateTrigger, InsertTrigger: insertTrigger,
+		MadeByInit: table.MadeByInit, CurrentTxID: currentTxID, CreatedDefinition: createdDefinition,
+	}
+}
+
+// Row gives a template the tracking columns of a row variable.
+func (s subject) Row(variable string) struct{ Seq, TxID string } {
+	return struct{ Seq, TxID string }{variable + "." + postgres.Identifier(s.Seq), variable + "." + postgres.Identifier(s.TxID)}
+}
+
+// block renders a template as a DO statement.
+func (s subject) block(name string) string {
+	return "DO " + dollarQuote("\n"+render(templates, name, s)+"\n") + ";"
+}
+
+func render(set *template.Template, name string, data subject) string {
+	var sql strings.Builder
+	if err := set.ExecuteTemplate(&sql, name, data); err != nil {
+		panic(err) // No input can cause this, only a mistake in a template.
+	}
+	return strings.TrimRight(sql.String(), "\n")
+}
+
+// treeSQL selects a table and all its partitions.
+func treeSQL(oid string) string {
+	return fmt.Sprintf("SELECT %[1]s::oid UNION SELECT relid FROM pg_partition_tree(%[1]s)", oid)
+}
+
+// dollarQuote picks a tag that the body lacks, so that no name in it can end the quote.
+func dollarQuote(body string) string {
+	tag := "$sql"
+	for n := 1; strings.Contains(body, tag); n++ {
+		tag = fmt.Sprint("$sql", n)
+	}
+	return tag + "$" + body + tag + "$"
+}
+
+// fitName joins the parts into an identifier. A hash keeps names apart that Postgres would cut to the same one.
+func fitName(stem, suffix string) string {
+	if len(stem)+len(suffix) <= maxIdentifier {
+		return stem + suffix
+	}
+	suffix = fmt.Sprintf("_%08x%s", crc32.ChecksumIEEE([]byte(stem)), suffix)
+	return strings.ToValidUTF8(stem[:maxIdentifier-len(suffix)], "") + suffix
+}
