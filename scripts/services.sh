@@ -1,0 +1,119 @@
+#!/usr/bin/env bash
+# Makes sure that a service or tool is on this machine, and prints its path.
+#
+#   services.sh postgres [MAJOR]   the folder of initdb, postgres and psql
+#   services.sh kafka [VERSION]    a folder of jars: broker, tools and Connect
+#   services.sh debezium           a folder for Connect's plugin.path
+#   services.sh TOOL               a program named at the end of this file
+set -euo pipefail
+
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/outbox-relay
+# Postgres refuses to run as root, and nobody else may enter root's home.
+if [ "$(id -u)" = 0 ]; then cache=/var/cache/outbox-relay; fi
+umask 022
+mkdir -p "$cache"
+
+have() { type -P "$1" >/dev/null; }
+fail() { echo "services.sh: $*" >&2; exit 1; }
+
+# once NAME COMMAND...: fills $cache/NAME, unless an earlier or concurrent call has.
+once() {
+	local dir=$cache/$1
+	shift
+	[ -e "$dir/.complete" ] || (
+		flock 9
+		[ ! -e "$dir/.complete" ] || exit 0
+		echo "services.sh: installing into $dir" >&2
+		rm -rf "$dir"
+		"$@" "$dir" >&2
+		touch "$dir/.complete"
+	) 9>"$dir.lock"
+}
+
+conda_env() { micromamba create --quiet --yes --override-channels --channel conda-forge "$1" --prefix "$2"; }
+
+apt_install() {
+	local as_root=()
+	[ "$(id -u)" = 0 ] || as_root=(sudo --non-interactive)
+	have apt-get && flock "$cache/apt.lock" "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+		sh -c 'apt-get update -qq && apt-get install -qq --no-install-recommends "$0"' "$1" >&2
+}
+
+# tool PROGRAM CONDA_PACKAGE DEBIAN_PACKAGE, with "" where there is no such package.
+tool() {
+	local PATH=$PATH:/usr/sbin
+	if type -P "$1"; then return; fi
+	if [ -n "$2" ] && have micromamba; then
+		once "$1" conda_env "$2"
+		echo "$cache/$1/bin/$1"
+	elif [ -n "$3" ] && apt_install "$3"; then
+		type -P "$1"
+	else
+		fail "$1 is missing: put it on PATH${2:+, or install micromamba}${3:+, or run: apt-get install $3}"
+	fi
+}
+
+postgres_bin() {
+	local debian=/usr/lib/postgresql/$1/bin
+	if have postgres && [[ $(postgres --version) == *") $1."* ]]; then
+		dirname "$(readlink -f "$(type -P postgres)")"
+	elif [ -x "$debian/postgres" ]; then
+		echo "$debian"
+	elif have micromamba; then
+		once "postgres-$1" conda_env "postgresql=$1"
+		echo "$cache/postgres-$1/bin"
+	elif apt_install "postgresql-$1"; then
+		echo "$debian"
+	else
+		fail "Postgres $1 is missing: put it on PATH, install micromamba, or name another version in POSTGRES_VERSION"
+	fi
+}
+
+# jars "GROUP:ARTIFACT:VERSION..." SUBFOLDER EXCLUDED_GROUPS FOLDER
+jars() {
+	local java mvn group artifact version coordinates
+	java=$("$0" java)
+	mvn=$("$0" mvn)
+	mkdir -p "$4"
+	{
+		echo '<project><modelVersion>4.0.0</modelVersion><groupId>local</groupId><artifactId>jars</artifactId><version>1</version><dependencies>'
+		for coordinates in $1; do
+			IFS=: read -r group artifact version <<<"$coordinates"
+			echo "<dependency><groupId>$group</groupId><artifactId>$artifact</artifactId><version>$version</version></dependency>"
+		done
+		echo '</dependencies></project>'
+	} >"$4/pom.xml"
+	PATH=$(dirname "$java"):$PATH "$mvn" --quiet --batch-mode --file "$4/pom.xml" dependency:copy-dependencies \
+		-DincludeScope=runtime -DoutputDirectory="$4/$2" -DexcludeGroupIds="$3"
+}
+
+kafka_jars() {
+	local artifact list=""
+	for artifact in kafka_2.13 kafka-tools connect-runtime connect-json connect-transforms; do
+		list+=" org.apache.kafka:$artifact:$1"
+	done
+	# Kafka 3 brings its own logging backend.
+	[[ $1 == 3.* ]] || list+=" org.apache.logging.log4j:log4j-slf4j-impl:2.25.5"
+	once "kafka-$1" jars "$list" libs ""
+	echo "$cache/kafka-$1/libs"
+}
+
+debezium_plugins() {
+	once "debezium-$1" jars "io.debezium:debezium-connector-postgres:$1" plugins/debezium org.apache.kafka,org.slf4j
+	echo "$cache/debezium-$1/plugins"
+}
+
+case ${1:-} in
+postgres) postgres_bin "${2:-${POSTGRES_VERSION:-17}}" ;;
+kafka) kafka_jars "${2:-${KAFKA_VERSION:-4.4.0}}" ;;
+debezium) debezium_plugins "${2:-3.7.1.Final}" ;;
+java) tool java openjdk=17 default-jre-headless ;;
+mvn) tool mvn maven maven ;;
+golangci-lint) tool golangci-lint 'golangci-lint>=2' "" ;;
+helm) tool helm kubernetes-helm "" ;;
+kustomize) tool kustomize kustomize "" ;;
+docker-compose) tool docker-compose docker-compose docker-compose ;;
+promtool) tool promtool "" prometheus ;;
+buildah | chromium | kcat | pgbouncer) tool "$1" "" "$1" ;;
+*) fail "unknown name '${1:-}': see the list at the end of $0" ;;
+esac

@@ -1,0 +1,91 @@
+package bed
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"syscall"
+)
+
+// log4j2Config keeps warnings and the line that says that the broker has started.
+const log4j2Config = `appender.out.type=Console
+appender.out.name=out
+appender.out.layout.type=PatternLayout
+appender.out.layout.pattern=%d{HH:mm:ss.SSS} %p %m%ex{1}%n
+rootLogger.level=WARN
+rootLogger.appenderRef.out.ref=out
+logger.server.name=kafka.server.KafkaRaftServer
+logger.server.level=INFO
+`
+
+// log4j1Config does the same for Kafka 3.
+const log4j1Config = `log4j.appender.out=org.apache.log4j.ConsoleAppender
+log4j.appender.out.layout=org.apache.log4j.SimpleLayout
+log4j.rootLogger=WARN,out
+log4j.logger.kafka.server.KafkaRaftServer=INFO
+`
+
+var (
+	thriftyJVM   = []string{"-Xms128m", "-Xmx768m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"}
+	fullSpeedJVM = []string{"-Xms1g", "-Xmx1g"}
+)
+
+// jvm makes the commands that run Kafka's classes.
+type jvm struct {
+	java                         string
+	common, toolArgs, brokerArgs []string
+}
+
+func newJVM(t T, options KafkaOptions) jvm {
+	t.Helper()
+	libs := Service(t, "kafka")
+	j := jvm{java: Service(t, "java"), toolArgs: thriftyJVM, brokerArgs: thriftyJVM, common: []string{
+		"-Dlog4j2.configurationFile=" + WriteFile(t, "log4j2.properties", log4j2Config),
+		"-Dlog4j.configuration=file:" + WriteFile(t, "log4j.properties", log4j1Config),
+		"-XX:-UsePerfData", "-cp", filepath.Join(libs, "*"),
+	}}
+	shared := slices.Concat(thriftyJVM, []string{"-XX:SharedArchiveFile=" + j.classArchive(t, libs)})
+	j.toolArgs, j.brokerArgs = shared, shared
+	if options.FullSpeed {
+		j.brokerArgs = fullSpeedJVM
+	}
+	j.brokerArgs = slices.Concat(j.brokerArgs, options.JVMArgs)
+	return j
+}
+
+// classArchive returns a class-data archive, which shortens each start. The first call
+// on a machine makes it by running a broker. A JVM ignores an archive that it cannot use.
+func (j jvm) classArchive(t T, libs string) string {
+	t.Helper()
+	archive := filepath.Join(filepath.Dir(libs), fmt.Sprintf("classes-%.4x.jsa", sha256.Sum256([]byte(j.java))))
+	defer lockFile(t, archive+".lock")()
+	if _, err := os.Stat(archive); err != nil {
+		j.brokerArgs = slices.Concat(thriftyJVM, []string{"-XX:ArchiveClassesAtExit=" + archive + ".new", "-Xlog:cds*=off"})
+		startKafka(t, KafkaOptions{}, j).Brokers[0].Stop()
+		Must(t, os.Rename(archive+".new", archive))
+	}
+	return archive
+}
+
+func (j jvm) tool(class string, args ...string) *exec.Cmd {
+	return exec.Command(j.java, slices.Concat(j.toolArgs, j.common, []string{class}, args)...)
+}
+
+func (j jvm) broker(properties string) *exec.Cmd {
+	return exec.Command(j.java, slices.Concat(j.brokerArgs, j.common, []string{"kafka.Kafka", properties})...)
+}
+
+// Tool returns a command that runs one of Kafka's tools, such as org.apache.kafka.tools.ConsoleProducer.
+func (k *Kafka) Tool(class string, args ...string) *exec.Cmd { return k.jvm.tool(class, args...) }
+
+// lockFile waits for a lock that other processes respect too.
+func lockFile(t T, path string) (unlock func()) {
+	t.Helper()
+	file, err := os.Create(path)
+	Must(t, err)
+	Must(t, syscall.Flock(int(file.Fd()), syscall.LOCK_EX))
+	return func() { _ = file.Close() }
+}
