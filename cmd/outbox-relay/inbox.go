@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"fmt"
 
 	"github.com/spf13/cobra"
 
@@ -60,12 +59,7 @@ func (a *app) initInbox(ctx context.Context, printOnly bool) error {
 	if err != nil {
 		return err
 	}
-	sql := copier.SetupSQL(cfg.Inbox.Table, role)
-	if a.json {
-		return a.print(inboxSQL{sql})
-	}
-	_, err = fmt.Print(sql)
-	return err
+	return a.printSQL(copier.SetupSQL(cfg.Inbox.Table, role))
 }
 
 type inboxSQL struct {
