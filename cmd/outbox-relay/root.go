@@ -43,6 +43,8 @@ func (a *app) rootCommand() *cobra.Command {
 	root.AddCommand(
 		a.inboxCommand(),
 		a.initCommand(),
+		a.runCommand(),
+		a.recoverCommand(),
 		a.versionCommand(),
 	)
 	return root

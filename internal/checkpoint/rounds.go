@@ -49,8 +49,8 @@ type Store struct {
 }
 
 // Next takes a reading, the safe LSN and the number of confirmed events, and says whether to store now.
-// The caller must then store, or abandon the Rounds.
-func (r *Rounds) Next(now Reading, safe event.LSN, events uint64) (Store, bool) {
+// The caller must then store, or abandon the Rounds. The last store before a stop is always due.
+func (r *Rounds) Next(now Reading, safe event.LSN, events uint64, last bool) (Store, bool) {
 	if foreign := now.foreignTransactions(); foreign != r.foreign {
 		r.foreign = foreign
 		r.open = append(r.open[:min(len(r.open), 1)], now)
@@ -63,7 +63,7 @@ func (r *Rounds) Next(now Reading, safe event.LSN, events uint64) (Store, bool) 
 	stuck := len(r.open) > 0 && r.open[0].Inserted > now.Flushed
 	rested := now.At.Sub(r.storedAt) >= quietInterval
 	flowing := events != r.storedEvents && safe != r.storedLSN
-	if !flowing && (!rested || reached == 0 && !stuck && safe < r.storedLSN+quietWAL) {
+	if !last && !flowing && (!rested || reached == 0 && !stuck && safe < r.storedLSN+quietWAL) {
 		return Store{}, false
 	}
 	store := Store{LSN: safe}

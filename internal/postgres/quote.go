@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"strconv"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
@@ -16,3 +17,9 @@ func Table(name config.TableName) string { return pgx.Identifier{name.Schema, na
 
 // Literal quotes text for a replication command, or for SQL with standard_conforming_strings on.
 func Literal(text string) string { return "'" + strings.ReplaceAll(text, "'", "''") + "'" }
+
+// Text makes a message safe to store in a database of any encoding, by escaping all but printable ASCII.
+func Text(message string) string {
+	quoted := strconv.QuoteToASCII(message)
+	return strings.ReplaceAll(quoted[1:len(quoted)-1], `\"`, `"`)
+}

@@ -100,9 +100,8 @@ func (p Publication) Ensure(ctx context.Context, db postgres.Querier) error {
 		case state.Fix == tried:
 			return config.Errorf("%s, even after %s Name another in postgres.publication", state.Fault, tried)
 		}
-		// Waiting for the table's lock would hold up others.
 		tried = state.Fix
-		_, err = db.Exec(ctx, "SELECT set_config('lock_timeout', '2s', true); "+state.Fix)
+		_, err = db.Exec(ctx, state.Fix)
 		if postgres.HasCode(err, pgerrcode.InsufficientPrivilege) {
 			return config.Errorf("%s, and the relay may not see to that (%s): have a DBA run: %s", state.Fault, postgres.Message(err), state.Fix)
 		}

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math"
@@ -54,6 +55,14 @@ type Report struct {
 // A random number also sets the relay apart from a namesake, past or elsewhere.
 func (c *Checkpoint) NewGeneration() { c.Generation = 1 + rand.Int64N(math.MaxInt64) }
 
+// FollowsTable reports whether a snapshot, confirmed or being backfilled, says which rows of a tracked table are sent.
+func (c *Checkpoint) FollowsTable() bool {
+	return !c.Snapshot.IsZero() || c.LSN == 0 && !c.ScanTo.IsZero()
+}
+
+// UnsentSince is a time that no unsent event is older than, by what the last leader stored.
+func (c *Checkpoint) UnsentSince() time.Time { return cmp.Or(c.BehindSince, c.UpdatedAt) }
+
 const selectCheckpoint = `
 SELECT name, outbox_table::oid, system_id, generation, coalesce(lsn - '0/0', 0), fingerprint, snapshot::text, high_seq,
        scan_to::text, scan_high_seq, scan_progress, coalesce(backfill, ''), leader, mode, reason, detail, behind_since, updated_at
@@ -66,14 +75,14 @@ func Load(ctx context.Context, db postgres.Querier, name string) (*Checkpoint, e
 	if errors.Is(err, pgx.ErrNoRows) {
 		return nil, nil
 	}
-	return row, explain(err, "read the checkpoint")
+	return row, Explain(err, "read the checkpoint")
 }
 
 // LoadAll returns the rows of all relays on a table.
 func LoadAll(ctx context.Context, db postgres.Querier, table uint32) ([]*Checkpoint, error) {
 	rows, _ := db.Query(ctx, selectCheckpoint+" WHERE outbox_table::oid = $1 ORDER BY name", table)
 	all, err := pgx.CollectRows(rows, scanCheckpoint)
-	return all, explain(err, "read the checkpoints")
+	return all, Explain(err, "read the checkpoints")
 }
 
 func scanCheckpoint(row pgx.CollectableRow) (*Checkpoint, error) {
@@ -96,6 +105,9 @@ func scanCheckpoint(row pgx.CollectableRow) (*Checkpoint, error) {
 	return &c, err
 }
 
+// FingerprintParam stands for the row's fingerprint in the guard of Save.
+const FingerprintParam = "$6"
+
 // Save writes the row if guard, an SQL condition, holds in the same statement, and reports whether it did.
 func Save(ctx context.Context, db postgres.Querier, c *Checkpoint, guard string) (bool, error) {
 	const columns = `outbox_table, system_id, generation, lsn, fingerprint, snapshot, high_seq, scan_to, scan_high_seq,
@@ -108,7 +120,7 @@ func Save(ctx context.Context, db postgres.Querier, c *Checkpoint, guard string)
 		c.Name, c.Table, c.SystemID, c.Generation, c.LSN.String(), c.Fingerprint, snapshotText(c.Snapshot), c.HighSeq,
 		snapshotText(c.ScanTo), c.ScanHighSeq, pgtype.Int8{Int64: c.ScanProgress, Valid: !c.ScanTo.IsZero() && c.ScanProgress != FromStart},
 		c.Backfill, c.Leader, c.Mode, c.Reason, c.Detail, pgtype.Timestamptz{Time: c.BehindSince, Valid: !c.BehindSince.IsZero()})
-	return tag.RowsAffected() == 1, explain(err, "store the checkpoint")
+	return tag.RowsAffected() == 1, Explain(err, "store the checkpoint")
 }
 
 func snapshotText(s checkpoint.Snapshot) pgtype.Text {

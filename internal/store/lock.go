@@ -42,7 +42,9 @@ func Open(ctx context.Context, cfg *config.Config) (*Session, error) {
 		"idle_session_timeout":                evict,
 		"idle_in_transaction_session_timeout": evict,
 		"tcp_user_timeout":                    evict,
-		"synchronous_commit":                  "on",
+		// Waiting behind a migration would leave the session unable to do its other work.
+		"lock_timeout":       "2s",
+		"synchronous_commit": "on",
 	})
 	if err != nil {
 		return nil, err
@@ -83,7 +85,7 @@ func (s *Session) TryLock(ctx context.Context) (locked bool, err error) {
 	err = s.Do(ctx, func(ctx context.Context, conn *pgx.Conn) error {
 		return conn.QueryRow(ctx, "SELECT pg_try_advisory_lock($1)", s.key).Scan(&locked)
 	})
-	return locked, explain(err, "try the lock")
+	return locked, Explain(err, "try the lock")
 }
 
 // Ping succeeds only while the session, and so its lock, lasts.
@@ -96,5 +98,5 @@ func IsLed(ctx context.Context, db postgres.Querier, name string) (led bool, err
 	err = db.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_locks WHERE locktype = 'advisory' AND granted AND objsubid = 1
 		AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
 		AND (classid::bigint << 32 | objid::bigint) = $1)`, lockKey(name)).Scan(&led)
-	return led, explain(err, "look for the leader")
+	return led, Explain(err, "look for the leader")
 }

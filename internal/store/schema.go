@@ -60,7 +60,7 @@ func Installed(ctx context.Context, db postgres.Querier) (bool, error) {
 		return false, config.Errorf("the schema outbox_relay is at version %d, and this release knows only %d: upgrade the relay",
 			version, len(migrations))
 	}
-	return version == len(migrations), explain(err, "read the version of the schema outbox_relay")
+	return version == len(migrations), Explain(err, "read the version of the schema outbox_relay")
 }
 
 // Install makes the schema or migrates it, if that is needed.
@@ -69,11 +69,11 @@ func Install(ctx context.Context, conn *pgx.Conn) error {
 		return err
 	}
 	_, err := conn.Exec(ctx, SchemaSQL())
-	return explain(err, "create the schema outbox_relay")
+	return Explain(err, "create the schema outbox_relay")
 }
 
-// explain turns a missing privilege into a mistake of the set-up.
-func explain(err error, action string) error {
+// Explain adds the action to an error, and turns a missing privilege into a mistake of the set-up.
+func Explain(err error, action string) error {
 	switch {
 	case err == nil:
 		return nil

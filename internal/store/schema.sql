@@ -54,6 +54,7 @@ CREATE TABLE outbox_relay.parked (
     PRIMARY KEY (relay, position),
     UNIQUE (relay, digest)
 );
+CREATE INDEX ON outbox_relay.parked (relay) WHERE transaction IS NOT NULL;
 
 CREATE TABLE outbox_relay.discarded (
     relay        text NOT NULL,

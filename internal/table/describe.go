@@ -115,6 +115,14 @@ func (t *Table) readColumns(ctx context.Context, db postgres.Querier) (err error
 	return nil
 }
 
+// Unchanged reports whether the name still leads to this table, and it is still tracked or still plain.
+func (t *Table) Unchanged(ctx context.Context, db postgres.Querier) (same bool, err error) {
+	err = db.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+		WHERE c.oid = $1 AND n.nspname = $2 AND c.relname = $3 AND `+TrackedSQL("c.oid", t.outbox.Columns)+` = $4)`,
+		t.OID, t.Name.Schema, t.Name.Name, t.Tracked).Scan(&same)
+	return same, err
+}
+
 // SQL is the table's quoted name.
 func (t *Table) SQL() string { return postgres.Table(t.Name) }
 

@@ -89,6 +89,15 @@ func (r *Reader) Snapshot(ctx context.Context) (snapshot checkpoint.Snapshot, hi
 	return snapshot, highSeq, err
 }
 
+// CurrentSnapshot returns the snapshot of a statement run now.
+func CurrentSnapshot(ctx context.Context, db postgres.Querier) (checkpoint.Snapshot, error) {
+	var text string
+	if err := db.QueryRow(ctx, "SELECT pg_current_snapshot()::text").Scan(&text); err != nil {
+		return checkpoint.Snapshot{}, fmt.Errorf("take a snapshot: %w", err)
+	}
+	return checkpoint.ParseSnapshot(text)
+}
+
 // Exported returns the snapshot that a new slot has exported under the given name.
 func (r *Reader) Exported(ctx context.Context, name string) (checkpoint.Snapshot, error) {
 	results, err := r.conn.PgConn().Exec(ctx, importSQL(name)+"SELECT pg_current_snapshot(); COMMIT").ReadAll()

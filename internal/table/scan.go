@@ -3,11 +3,13 @@ package table
 import (
 	"context"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
 	"time"
 
+	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
@@ -122,6 +124,9 @@ func (s *Scan) nextPage(ctx context.Context) error {
 	return nil
 }
 
+// ErrBusy means that the table is locked for now, as by a migration.
+var ErrBusy = errors.New("the table is locked")
+
 // oldestSample is how many of the first unsent rows OldestUnsent looks at. Transaction ids follow time closely.
 const oldestSample = 100
 
@@ -135,6 +140,9 @@ func (t *Table) OldestUnsent(ctx context.Context, db postgres.Querier, confirmed
 	var oldest pgtype.Timestamptz
 	err := db.QueryRow(ctx, "SELECT min(created) FROM ("+first(">= $1")+" UNION ALL "+first("= ANY ($2)")+") unsent",
 		confirmed.Xmax, confirmed.Running).Scan(&oldest)
+	if postgres.HasCode(err, pgerrcode.LockNotAvailable) {
+		err = ErrBusy
+	}
 	if err != nil {
 		return time.Time{}, fmt.Errorf("find the oldest unsent row of %s: %w", t.Name, err)
 	}

@@ -1,0 +1,52 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/outbox-relay/outbox-relay/internal/config"
+	"github.com/outbox-relay/outbox-relay/internal/relay"
+	"github.com/outbox-relay/outbox-relay/internal/report"
+)
+
+type recoveryReport struct {
+	relay.Recovery
+	Backfill bool `json:"backfill"`
+}
+
+func (r recoveryReport) WriteText(text *report.Text) {
+	text.Linef("Gap: %s.", r.Gap)
+	if r.Backfill {
+		text.Linef("Published %d events from the table. The relay goes on from here.", r.Events)
+	} else {
+		text.Linef("The relay goes on without the events that it may have missed.")
+	}
+}
+
+func (a *app) recoverCommand() *cobra.Command {
+	var backfill bool
+	command := &cobra.Command{
+		Use:   "recover --backfill | --accept-loss",
+		Short: "Take a relay past a gap",
+		Long: "A relay stops when it cannot prove that it has missed nothing. Recover records your decision and carries it out.\n" +
+			"Relays may keep running meanwhile: they go on by themselves afterwards.",
+		Example: "  outbox-relay recover --backfill --config relay.yaml",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			cfg, err := a.load(config.ForRelay)
+			if err != nil {
+				return err
+			}
+			if acceptLoss, _ := cmd.Flags().GetBool("accept-loss"); acceptLoss == backfill {
+				return config.Errorf("choose one of --backfill, to publish what the table holds, and --accept-loss, to go on without it")
+			}
+			recovery, err := relay.Recover(cmd.Context(), cfg, backfill)
+			if err != nil {
+				return err
+			}
+			return a.print(recoveryReport{recovery, backfill})
+		},
+	}
+	command.Flags().BoolVar(&backfill, "backfill", false, "publish what the table holds; on a plain table, that repeats events which were sent")
+	command.Flags().Bool("accept-loss", false, "go on without the events that may have been missed")
+	return command
+}

@@ -1,0 +1,40 @@
+package main
+
+import (
+	"context"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/spf13/cobra"
+
+	"github.com/outbox-relay/outbox-relay/internal/config"
+	"github.com/outbox-relay/outbox-relay/internal/monitor"
+	"github.com/outbox-relay/outbox-relay/internal/relay"
+)
+
+func (a *app) runCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "run",
+		Short: "Relay events until stopped",
+		Long: "Run publishes the outbox table's rows to Kafka, and outlasts any outage of either side.\n" +
+			"Start any number of replicas on one config: one leads and the others stand by.\n" +
+			"SIGTERM finishes the transaction under way, flushes and acknowledges.",
+		Example: "  outbox-relay run --config relay.yaml",
+		Args:    cobra.NoArgs,
+		RunE:    func(cmd *cobra.Command, _ []string) error { return a.run(cmd.Context()) },
+	}
+}
+
+func (a *app) run(ctx context.Context) error {
+	cfg, err := a.load(config.ForRelay)
+	if err != nil {
+		return err
+	}
+	state := monitor.NewState()
+	prometheus.MustRegister(state)
+	stop, err := monitor.Serve(ctx, cfg.HTTP.Listen, prometheus.DefaultGatherer, state.Probes(), nil)
+	if err != nil {
+		return err
+	}
+	defer stop()
+	return relay.Run(ctx, cfg, state)
+}

@@ -1,0 +1,130 @@
+package relay
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/outbox-relay/outbox-relay/internal/park"
+	"github.com/outbox-relay/outbox-relay/internal/postgres"
+	"github.com/outbox-relay/outbox-relay/internal/replication"
+	"github.com/outbox-relay/outbox-relay/internal/route"
+	"github.com/outbox-relay/outbox-relay/internal/store"
+	"github.com/outbox-relay/outbox-relay/internal/table"
+)
+
+// stopGrace is how long an orderly stop may take to finish the transaction under way and flush.
+const stopGrace = 10 * time.Second
+
+var errStopOverdue = errors.New("the time for an orderly stop has run out")
+
+// attempt is one term as leader. When anything but Kafka fails, all of it is discarded.
+type attempt struct {
+	*relay
+	// stopping ends when the attempt should wind down in good order, which stop asks for.
+	stopping context.Context
+	stop     context.CancelFunc
+	// catchUpOnly ends the attempt where it would settle into streaming or polling.
+	catchUpOnly bool
+
+	session     *store.Session
+	server      postgres.Server
+	table       *table.Table
+	router      *route.Router
+	publication replication.Publication
+	lot         *park.Lot
+	slotUse     slotUse
+
+	// These belong to the goroutine that reads the source.
+	out    publisher
+	reader *table.Reader
+
+	// rowMu guards the rest.
+	rowMu sync.Mutex
+	// row is as stored, and nil before the first start.
+	row *store.Checkpoint
+	// report goes out with the next write of the row.
+	report store.Report
+	writes int64
+}
+
+// attempt takes the lock, has prepare bring the stored row into order, and relays. It returns nil after an orderly stop.
+func (r *relay) attempt(stopping context.Context, prepare func(*attempt, context.Context) error, catchUpOnly bool) error {
+	a := &attempt{relay: r, catchUpOnly: catchUpOnly}
+	a.stopping, a.stop = context.WithCancel(stopping)
+	defer a.stop()
+	var err error
+	if a.session, err = store.Open(stopping, r.cfg); err != nil {
+		return err
+	}
+	defer a.session.Close()
+	if err := a.lead(stopping); err != nil {
+		return err
+	}
+	r.state.SetLeader(true)
+	defer r.state.SetLeader(false)
+	defer a.closeReader()
+
+	ctx, cancel := context.WithCancelCause(context.WithoutCancel(stopping))
+	defer cancel(nil)
+	context.AfterFunc(a.stopping, func() { time.AfterFunc(stopGrace, func() { cancel(errStopOverdue) }) })
+	err = beside(ctx, func(ctx context.Context) error {
+		if err := prepare(a, ctx); err != nil {
+			return err
+		}
+		return a.deliver(ctx)
+	}, a.watch)
+	if gap, ok := errors.AsType[*Gap](err); ok {
+		a.recordGap(ctx, gap)
+	}
+	return err
+}
+
+// beside runs main and its attendants. They end when it does, and a failure of any ends all.
+func beside(ctx context.Context, main func(context.Context) error, attendants ...func(context.Context) error) error {
+	group, ctx := errgroup.WithContext(ctx)
+	attending, dismiss := context.WithCancel(ctx)
+	defer dismiss()
+	for _, attendant := range attendants {
+		group.Go(func() error { return attendant(attending) })
+	}
+	group.Go(func() error {
+		err := main(ctx)
+		switch {
+		case err == nil:
+			dismiss()
+		case ctx.Err() != nil:
+			// What main ran into, such as a closed socket, is only the effect.
+			return context.Cause(ctx)
+		}
+		return err
+	})
+	return group.Wait()
+}
+
+// untilStopping derives a context for a wait that an orderly stop need not sit out.
+func (a *attempt) untilStopping(ctx context.Context) (context.Context, func()) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	release := context.AfterFunc(a.stopping, func() { cancel(context.Cause(a.stopping)) })
+	return ctx, func() {
+		release()
+		cancel(nil)
+	}
+}
+
+func (a *attempt) openReader(ctx context.Context) (reader *table.Reader, err error) {
+	if a.reader == nil {
+		a.reader, err = table.OpenReader(ctx, a.cfg, a.table)
+	}
+	return a.reader, err
+}
+
+func (a *attempt) closeReader() {
+	if a.reader != nil {
+		a.reader.Close()
+		a.reader = nil
+	}
+}

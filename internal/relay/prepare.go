@@ -1,0 +1,148 @@
+package relay
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+
+	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
+	"github.com/outbox-relay/outbox-relay/internal/config"
+	"github.com/outbox-relay/outbox-relay/internal/park"
+	"github.com/outbox-relay/outbox-relay/internal/postgres"
+	"github.com/outbox-relay/outbox-relay/internal/replication"
+	"github.com/outbox-relay/outbox-relay/internal/store"
+	"github.com/outbox-relay/outbox-relay/internal/table"
+)
+
+// prepare loads the checkpoint row, or makes it on a first start, and stops at a gap that does not heal.
+// It needs no Kafka.
+func (a *attempt) prepare(ctx context.Context) error {
+	found, err := a.load(ctx)
+	if err != nil {
+		return err
+	}
+	if !found {
+		return a.firstStart(ctx)
+	}
+	gap, healable, err := a.findGap(ctx)
+	switch {
+	case err != nil:
+		return err
+	case gap != nil && !healable:
+		return gap
+	case !a.table.Tracked && !a.stored().Snapshot.IsZero():
+		// Rows may be removed from now on, so the snapshot will prove nothing even if the tracking returns.
+		return a.save(ctx, func(row *store.Checkpoint) { row.Snapshot = checkpoint.Snapshot{} })
+	default:
+		return nil
+	}
+}
+
+// load reads the row, and gives the metrics what is known before any event moves.
+func (a *attempt) load(ctx context.Context) (found bool, err error) {
+	a.lot = park.NewLot(a.cfg, a.session, a.state.SetParked)
+	row, err := ask(ctx, a, func(ctx context.Context, db postgres.Querier) (*store.Checkpoint, error) {
+		return store.Load(ctx, db, a.cfg.Name)
+	})
+	if err != nil || row == nil {
+		return false, err
+	}
+	a.rowMu.Lock()
+	a.row = row
+	a.rowMu.Unlock()
+	a.state.UnsentSince(row.UnsentSince())
+	if _, err := a.readSlot(ctx); err != nil {
+		return false, err
+	}
+	if err := a.measureBacklog(ctx); err != nil {
+		return false, err
+	}
+	return true, a.lot.Sync(ctx, nil)
+}
+
+// firstStart adopts a slot that is there, where it stands. With none, the rows already in the table call for a choice.
+func (a *attempt) firstStart(ctx context.Context) error {
+	slot, err := a.readSlot(ctx)
+	if err == nil && (slot.Exists && !slot.Foreign || a.cfg.Source.Mode != config.ModePoll) {
+		err = slot.CheckKind()
+	}
+	if err != nil {
+		return err
+	}
+	if slot.Exists && !slot.Foreign {
+		return a.adopt(ctx, slot)
+	}
+	backfill, err := a.chooseBackfill(ctx)
+	if err != nil {
+		return err
+	}
+	return a.begin(ctx, backfill, false)
+}
+
+func (a *attempt) adopt(ctx context.Context, slot replication.Slot) error {
+	publication, err := ask(ctx, a, a.publication.Inspect)
+	switch {
+	case err != nil:
+		return err
+	case slot.Invalid:
+		return config.Errorf("slot %s exists but was invalidated, so it cannot be taken over: drop it, and set source.backfill", slot.Name)
+	case publication.Fault != "":
+		return config.Errorf("slot %s exists, but cannot be taken over as %s: set postgres.publication to the one that it is read with, "+
+			"or name a new slot in postgres.slot", slot.Name, publication.Fault)
+	case slot.ActivePID != 0:
+		return fmt.Errorf("%w: stop process %d's client, and the relay takes over slot %s", replication.ErrSlotInUse, slot.ActivePID, slot.Name)
+	}
+	slog.Info("taking over an existing slot where it stands", "slot", slot.Name, "lsn", slot.Confirmed.String())
+	return a.begin(ctx, "", true)
+}
+
+// chooseBackfill returns the condition on the rows that are owed, or "" if none is.
+func (a *attempt) chooseBackfill(ctx context.Context) (string, error) {
+	source := a.cfg.Source
+	if source.Backfill == config.BackfillNone {
+		return "", nil
+	}
+	reader, err := a.openReader(ctx)
+	if err != nil {
+		return "", err
+	}
+	if source.BackfillWhere != "" {
+		return source.BackfillWhere, reader.CheckCondition(ctx, source.BackfillWhere)
+	}
+	// A row that comes to an empty table before the slot exists is owed too.
+	empty, err := reader.IsEmpty(ctx)
+	if err != nil || empty || source.Backfill == config.BackfillAll || a.table.MadeByInit {
+		return table.Everything, err
+	}
+	caveat := ""
+	if len(a.table.Order()) == 0 {
+		caveat = "; the table has no seq, integer id or created_at, so they would not be in order"
+	}
+	return "", config.Errorf("table %s already has rows, which may have been sent long ago: set source.backfill to all to publish them, "+
+		"or to none, or pick some with source.backfill_where%s", a.table.Name, caveat)
+}
+
+// begin stores a row that owes the backfill and all that comes later. A tracked table starts from a snapshot,
+// unless there is a slot to go on from.
+func (a *attempt) begin(ctx context.Context, backfill string, fromSlot bool) error {
+	fresh := store.Checkpoint{Name: a.cfg.Name, Table: a.table.OID, SystemID: a.server.SystemID, Backfill: backfill}
+	fresh.NewGeneration()
+	if a.table.Tracked && !fromSlot {
+		reader, err := a.openReader(ctx)
+		if err != nil {
+			return err
+		}
+		now, highSeq, err := reader.Snapshot(ctx)
+		switch {
+		case err != nil:
+			return err
+		case backfill == "":
+			fresh.Snapshot, fresh.HighSeq = now, highSeq
+		case backfill == table.Everything && a.table.MadeByInit && a.row == nil:
+			fresh.Snapshot, fresh.Backfill = checkpoint.Origin(), ""
+		default:
+			fresh.ScanTo, fresh.ScanHighSeq, fresh.ScanProgress = now, highSeq, store.FromStart
+		}
+	}
+	return a.save(ctx, func(row *store.Checkpoint) { *row = fresh })
+}

@@ -1,0 +1,147 @@
+package relay
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
+	"github.com/outbox-relay/outbox-relay/internal/config"
+	"github.com/outbox-relay/outbox-relay/internal/monitor"
+	"github.com/outbox-relay/outbox-relay/internal/postgres"
+	"github.com/outbox-relay/outbox-relay/internal/replication"
+	"github.com/outbox-relay/outbox-relay/internal/store"
+	"github.com/outbox-relay/outbox-relay/internal/table"
+)
+
+// ErrNoGap means that there is nothing to recover from.
+var ErrNoGap = errors.New("the relay is not at a gap, so there is nothing to recover from")
+
+// Recovery says what Recover did.
+type Recovery struct {
+	Gap string `json:"gap"`
+	// Events counts those that it published or parked.
+	Events uint64 `json:"events"`
+}
+
+// Recover takes a relay past a gap: by publishing what the table holds, or without it. The decision is stored first,
+// so if Recover is interrupted, the next leader carries on with it.
+func Recover(ctx context.Context, cfg *config.Config, backfill bool) (recovery Recovery, err error) {
+	r := newRelay(cfg, monitor.NewState())
+	defer r.kafka.Close()
+	var ended *attempt
+	err = r.attempt(ctx, func(a *attempt, ctx context.Context) error {
+		gap, err := a.gapToRecover(ctx)
+		if err != nil {
+			return err
+		}
+		ended, recovery.Gap = a, gap.What
+		return a.decide(ctx, gap, backfill)
+	}, true)
+	if ended != nil {
+		recovery.Events = ended.out.events
+	}
+	return recovery, err
+}
+
+func (a *attempt) gapToRecover(ctx context.Context) (*Gap, error) {
+	found, err := a.load(ctx)
+	if err != nil || !found {
+		return nil, cmp.Or(err, ErrNoGap)
+	}
+	gap, _, err := a.findGap(ctx)
+	row := a.stored()
+	if err == nil && gap == nil && row.Mode == monitor.ModeStopped {
+		what, _, _ := strings.Cut(row.Detail, gapAdvice)
+		gap = &Gap{What: what}
+	}
+	if err != nil || gap == nil {
+		return nil, cmp.Or(err, ErrNoGap)
+	}
+	gap.Unreadable = row.Reason == ReasonUnreadable
+	return gap, nil
+}
+
+func (a *attempt) decide(ctx context.Context, gap *Gap, backfill bool) error {
+	row := a.stored()
+	a.rowMu.Lock()
+	a.report = store.Report{Mode: monitor.ModeConnecting}
+	a.rowMu.Unlock()
+	sameTable := a.proven() && row.Table == a.table.OID
+	switch {
+	case sameTable && gap.Restored:
+		if err := a.restartPositions(ctx); err != nil || backfill {
+			return err
+		}
+	case sameTable && backfill:
+		return a.save(ctx, func(row *store.Checkpoint) { row.LSN = 0 })
+	}
+	// On a tracked table, going on from now skips rows that are there to be had, but so the operator has chosen.
+	keepSlot := false
+	if !sameTable {
+		var err error
+		if keepSlot, err = a.salvageSlot(ctx, gap, &row); err != nil {
+			return err
+		}
+	}
+	if backfill {
+		return a.begin(ctx, table.Everything, keepSlot)
+	}
+	return a.begin(ctx, "", keepSlot)
+}
+
+// salvageSlot keeps a slot that can still be read, so that no more is lost than the hole. It drops any other.
+func (a *attempt) salvageSlot(ctx context.Context, gap *Gap, row *store.Checkpoint) (kept bool, err error) {
+	slot, err := a.readSlot(ctx)
+	if err != nil || !slot.Exists {
+		return false, err
+	}
+	if err := slot.CheckKind(); err != nil {
+		return false, err
+	}
+	fingerprint, err := a.ensurePublication(ctx)
+	if err != nil {
+		return false, err
+	}
+	if !slot.Invalid && !gap.Unreadable && row.LSN != 0 && (gap.Restored || replication.SamePublication(row.Fingerprint, fingerprint)) {
+		return true, nil
+	}
+	return false, a.whenSlotIsFree(ctx, func() error { return a.dropSlot(ctx) })
+}
+
+// restartPositions relabels the rows of a restored table, whose old transaction ids overlap the new cluster's.
+func (a *attempt) restartPositions(ctx context.Context) error {
+	conn, err := postgres.Connect(ctx, a.cfg.Postgres, postgres.Settings{"synchronous_commit": "on"})
+	if err != nil {
+		return err
+	}
+	defer postgres.Close(conn)
+	// The watch must not write the old row back over the new one.
+	a.rowMu.Lock()
+	a.row = nil
+	a.rowMu.Unlock()
+	err = pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error {
+		rows, err := store.LoadAll(ctx, tx, a.table.OID)
+		if err != nil {
+			return err
+		}
+		sent := []string{"true"}
+		for _, row := range rows {
+			sent = append(sent, a.table.SentSQL(row.Snapshot, row.HighSeq))
+			row.SystemID, row.LSN, row.ScanTo, row.Backfill = a.server.SystemID, 0, checkpoint.Snapshot{}, ""
+			row.Snapshot, row.Report = checkpoint.Origin(), store.Report{Mode: monitor.ModeConnecting}
+			row.NewGeneration()
+			if _, err := store.Save(ctx, tx, row, "true"); err != nil {
+				return err
+			}
+		}
+		return a.table.Relabel(ctx, tx, strings.Join(sent, " AND "))
+	})
+	if err == nil {
+		_, err = a.load(ctx)
+	}
+	return err
+}

@@ -1,0 +1,147 @@
+package relay
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
+	"github.com/outbox-relay/outbox-relay/internal/event"
+	"github.com/outbox-relay/outbox-relay/internal/report"
+	"github.com/outbox-relay/outbox-relay/internal/store"
+	"github.com/outbox-relay/outbox-relay/internal/table"
+)
+
+// stallLimit is how long a page's query, and so its snapshot, may wait for room in the sink.
+const stallLimit = 2 * time.Second
+
+var errStalled = errors.New("the sink has no room")
+
+// frontier is a snapshot whose rows are all confirmed, with a bound on their seq.
+type frontier struct {
+	snapshot checkpoint.Snapshot
+	highSeq  int64
+}
+
+// scanner moves a frontier over a tracked table. Polling, backfill, healing and catching up are all this one scan.
+type scanner struct {
+	*attempt
+	frontier
+}
+
+// resume finishes a scan that an earlier attempt stored. Another snapshot would give its rows in another order.
+func (s *scanner) resume(ctx context.Context) error {
+	row := s.stored()
+	s.frontier = frontier{row.Snapshot, row.HighSeq}
+	if row.ScanTo.IsZero() {
+		return nil
+	}
+	to := frontier{row.ScanTo, row.ScanHighSeq}
+	// The write that stored the scan may not have reached a synchronous standby. This one waits for it.
+	err := s.save(ctx, func(*store.Checkpoint) {})
+	switch {
+	case err != nil:
+	case row.Backfill != "":
+		err = s.backfill(ctx, nil, "("+row.Backfill+"\n) AND "+s.table.SeenSQL(row.ScanTo))
+	default:
+		var scan *table.Scan
+		if scan, err = s.reader.Scan(ctx, row.Snapshot, row.ScanTo, row.ScanProgress); err == nil {
+			err = s.publishScan(ctx, scan)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	s.frontier = to
+	return s.settle(ctx)
+}
+
+// advance publishes the rows between the frontier and to, waits for Kafka, and reports whether there were any.
+// The finished scan stays in the row until the next one, or settle, replaces it.
+func (s *scanner) advance(ctx context.Context, to frontier) (found bool, err error) {
+	if s.snapshot.Covers(to.snapshot) {
+		return false, nil
+	}
+	scan, err := s.reader.Scan(ctx, s.snapshot, to.snapshot, store.FromStart)
+	if err != nil {
+		return false, err
+	}
+	if scan.Total > 0 {
+		// This write also makes durable every commit that to sees, so that a crash cannot undo a published row.
+		err = s.save(ctx, func(row *store.Checkpoint) {
+			s.storeIn(row)
+			row.ScanTo, row.ScanHighSeq, row.ScanProgress = to.snapshot, to.highSeq, store.FromStart
+			row.NewGeneration()
+		})
+		if err == nil {
+			err = s.publishScan(ctx, scan)
+		}
+	}
+	if err == nil {
+		s.frontier = to
+	}
+	return scan.Total > 0, err
+}
+
+func (f frontier) storeIn(row *store.Checkpoint) {
+	row.Snapshot, row.HighSeq, row.ScanTo, row.Backfill = f.snapshot, f.highSeq, checkpoint.Snapshot{}, ""
+}
+
+// settle stores the frontier, if the row still shows a scan that has finished.
+func (s *scanner) settle(ctx context.Context) error {
+	if s.stored().ScanTo.IsZero() {
+		return nil
+	}
+	return s.save(ctx, s.storeIn)
+}
+
+// publishScan returns nil once Kafka has confirmed the whole scan. It stores its progress on the way and at a stop.
+func (s *scanner) publishScan(ctx context.Context, scan *table.Scan) error {
+	progress := report.StartProgress("publishing from the table", scan.Total)
+	defer progress.Finish()
+	shape, generation := s.tableShape(), s.stored().Generation
+	// Once markEvents are confirmed, so are the rows up to markSeq.
+	markEvents, markSeq, markedAt := s.out.events, scan.After, time.Now()
+	for left := scan.Total; left > 0; {
+		count, err := s.publishPage(ctx, scan, shape, generation)
+		if err != nil {
+			return err
+		}
+		left -= int64(count)
+		progress.Add(count)
+		stopping := left > 0 && s.stopping.Err() != nil
+		if stopping {
+			if err := s.out.Flush(ctx); err != nil {
+				return err
+			}
+			markSeq = scan.After
+		}
+		if stopping || time.Since(markedAt) >= watchInterval && s.out.Progress().Confirmed >= markEvents {
+			if err := s.save(ctx, func(row *store.Checkpoint) { row.ScanProgress = markSeq }); err != nil {
+				return err
+			}
+			markEvents, markSeq, markedAt = s.out.events, scan.After, time.Now()
+		}
+		if stopping {
+			return context.Cause(s.stopping)
+		}
+	}
+	return s.out.Flush(ctx)
+}
+
+func (s *scanner) publishPage(ctx context.Context, scan *table.Scan, shape *shape, generation int64) (int, error) {
+	if err := s.out.AwaitRoom(ctx); err != nil {
+		return 0, err
+	}
+	defer s.out.Push()
+	patience, cancel := context.WithTimeoutCause(ctx, stallLimit, errStalled)
+	defer cancel()
+	count, err := scan.Next(ctx, func(row *table.Row) error {
+		origin := event.Origin{Committed: row.Created, Position: event.Position{Generation: generation, Ordinal: row.Seq}}
+		return s.out.publish(patience, shape, row.Values, origin)
+	})
+	if errors.Is(err, errStalled) {
+		err = nil
+	}
+	return count, err
+}

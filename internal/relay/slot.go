@@ -1,0 +1,167 @@
+package relay
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/outbox-relay/outbox-relay/internal/config"
+	"github.com/outbox-relay/outbox-relay/internal/event"
+	"github.com/outbox-relay/outbox-relay/internal/monitor"
+	"github.com/outbox-relay/outbox-relay/internal/postgres"
+	"github.com/outbox-relay/outbox-relay/internal/replication"
+	"github.com/outbox-relay/outbox-relay/internal/retry"
+	"github.com/outbox-relay/outbox-relay/internal/table"
+)
+
+const (
+	slotPoll = 50 * time.Millisecond
+	// slotPatience outlasts a former leader's hold on the slot.
+	slotPatience = postgres.EvictAfter + 4*time.Second
+	// slotBlockedAfter is when a slot's creation has taken long enough to name what it waits for.
+	slotBlockedAfter = 3 * time.Second
+)
+
+var errOverBudget = errors.New("the slot holds more WAL than source.wal_budget")
+
+func (a *attempt) readSlot(ctx context.Context) (replication.Slot, error) {
+	slot, err := ask(ctx, a, func(ctx context.Context, db postgres.Querier) (replication.Slot, error) {
+		return replication.ReadSlot(ctx, db, a.cfg.Postgres.Slot)
+	})
+	if err != nil {
+		return slot, err
+	}
+	var sizes *monitor.SlotSizes
+	if slot.Exists && !slot.Foreign {
+		sizes = &monitor.SlotSizes{Lag: slot.Lag, Retained: slot.Retained, Headroom: slot.Headroom, Budget: Budget(a.cfg, a.table)}
+	}
+	a.state.SetSlot(sizes)
+	return slot, nil
+}
+
+// Budget is how much WAL the relay lets its slot hold, or -1 where the table cannot stand in for the slot.
+func Budget(cfg *config.Config, t *table.Table) int64 {
+	if cfg.Source.Mode == config.ModeWAL || !t.Tracked || t.Partitioned {
+		return -1
+	}
+	return int64(cfg.Source.WALBudget)
+}
+
+func (a *attempt) overBudget(slot replication.Slot) bool {
+	budget := Budget(a.cfg, a.table)
+	return budget >= 0 && slot.CheckKind() == nil && slot.Retained > budget && a.proven()
+}
+
+// slotUse lets the watch take the slot away from whatever reads or creates it.
+type slotUse struct {
+	mu     sync.Mutex
+	cancel context.CancelCauseFunc
+	// dropped is set once the watch has dropped the slot.
+	dropped atomic.Bool
+}
+
+func (u *slotUse) begin(ctx context.Context) (context.Context, func()) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	ctx, cancel := context.WithCancelCause(ctx)
+	u.cancel = cancel
+	return ctx, func() { cancel(nil) }
+}
+
+func (u *slotUse) revoke() {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if u.cancel != nil {
+		u.cancel(errOverBudget)
+	}
+}
+
+// keepBudget drops a slot that holds too much, whatever the source is doing. The source then finds it gone, and scans.
+func (a *attempt) keepBudget(ctx context.Context, slot replication.Slot) error {
+	if !a.overBudget(slot) {
+		return nil
+	}
+	a.slotUse.dropped.Store(true)
+	a.slotUse.revoke()
+	if slot.ActivePID != 0 {
+		return nil
+	}
+	if err := a.dropSlot(ctx); err != nil && !errors.Is(err, replication.ErrSlotInUse) {
+		return err
+	}
+	return nil
+}
+
+func (a *attempt) dropSlot(ctx context.Context) error {
+	return a.session.Do(ctx, func(ctx context.Context, conn *pgx.Conn) error {
+		return replication.DropSlot(ctx, conn, a.cfg.Postgres.Slot)
+	})
+}
+
+// whenSlotIsFree repeats work while another process holds the slot, for as long as a former leader can.
+func (a *attempt) whenSlotIsFree(ctx context.Context, work func() error) error {
+	waiting, cancel := a.untilStopping(ctx)
+	defer cancel()
+	for start := time.Now(); ; {
+		err := work()
+		if !errors.Is(err, replication.ErrSlotInUse) || time.Since(start) > slotPatience {
+			return err
+		}
+		if err := retry.Sleep(waiting, slotPoll); err != nil {
+			return err
+		}
+	}
+}
+
+// newSlot is a slot that was just made. Its exported snapshot lasts until conn is closed.
+type newSlot struct {
+	conn        *replication.Conn
+	start       event.LSN
+	exported    string
+	fingerprint string
+}
+
+// ensurePublication returns the fingerprint of a sound publication. A slot can be read only with one that is older.
+func (a *attempt) ensurePublication(ctx context.Context) (string, error) {
+	return ask(ctx, a, func(ctx context.Context, db postgres.Querier) (string, error) {
+		for {
+			// A change between the check and the fingerprint would go unnoticed for ever.
+			before, err := a.publication.Fingerprint(ctx, db)
+			if err == nil {
+				err = a.publication.Ensure(ctx, db)
+			}
+			if err != nil {
+				return "", err
+			}
+			if after, err := a.publication.Fingerprint(ctx, db); err != nil || after == before {
+				return after, err
+			}
+		}
+	})
+}
+
+func (a *attempt) createSlot(ctx context.Context) (slot newSlot, err error) {
+	ctx, cancel := a.untilStopping(ctx)
+	defer cancel()
+	if slot.fingerprint, err = a.ensurePublication(ctx); err != nil {
+		return slot, err
+	}
+	if slot.conn, err = replication.Dial(ctx, a.cfg, a.server); err != nil {
+		return slot, err
+	}
+	blocked := time.AfterFunc(slotBlockedAfter, func() {
+		if writer, err := ask(ctx, a, replication.OldestWriter); err == nil {
+			slog.Warn("creating the slot waits for open transactions to end", "oldest", writer)
+		}
+	})
+	defer blocked.Stop()
+	if slot.start, slot.exported, err = slot.conn.CreateSlot(ctx); err != nil {
+		slot.conn.Close()
+	}
+	return slot, err
+}

@@ -1,0 +1,172 @@
+package relay
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
+	"github.com/outbox-relay/outbox-relay/internal/config"
+	"github.com/outbox-relay/outbox-relay/internal/decode"
+	"github.com/outbox-relay/outbox-relay/internal/event"
+	"github.com/outbox-relay/outbox-relay/internal/monitor"
+	"github.com/outbox-relay/outbox-relay/internal/replication"
+	"github.com/outbox-relay/outbox-relay/internal/store"
+)
+
+// streamer passes the slot's transactions on, and has keeper.go acknowledge what Kafka confirms.
+type streamer struct {
+	*attempt
+	in *replication.Stream
+	// shapes has the outbox table's relation, and that of a former table of its name whose rows are still in the slot.
+	shapes map[uint32]*shape
+	keeper
+}
+
+// stream relays the slot from the stored LSN. It returns nil after an orderly stop,
+// or once it has confirmed the snapshot that polling needs.
+func (a *attempt) stream(ctx context.Context) error {
+	a.closeReader()
+	row := a.stored()
+	s := &streamer{attempt: a, shapes: map[uint32]*shape{}, keeper: keeper{watermark: checkpoint.NewWatermark(row.LSN)}}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	if err := a.whenSlotIsFree(ctx, func() error { return s.open(ctx, &row) }); err != nil {
+		return asGap(err)
+	}
+	defer s.in.Close()
+	defer context.AfterFunc(a.stopping, s.in.Finish)()
+	// A slot that could not be read may well fail again at the same place.
+	if row.Reason != ReasonUnreadable {
+		if err := a.announce(ctx, monitor.ModeWAL, "", ""); err != nil {
+			return err
+		}
+	}
+	err := beside(ctx, func(ctx context.Context) error {
+		// Whatever ends the stream, the socket closes first.
+		defer context.AfterFunc(ctx, s.in.Close)()
+		return s.relayAll(ctx, row)
+	}, s.in.KeepAlive, s.keep)
+	if err == nil {
+		s.in.SignOff()
+	}
+	return asGap(err)
+}
+
+func asGap(err error) error {
+	if errors.Is(err, replication.ErrUnreadable) {
+		return &Gap{What: err.Error(), Unreadable: true}
+	}
+	return err
+}
+
+// open starts the stream, and checks the slot once nobody else can move it.
+func (s *streamer) open(ctx context.Context, row *store.Checkpoint) error {
+	slot, err := s.checkSlot(ctx, row)
+	if err != nil {
+		return err
+	}
+	if slot.ActivePID != 0 {
+		return fmt.Errorf("%w: process %d", replication.ErrSlotInUse, slot.ActivePID)
+	}
+	conn, err := replication.Dial(ctx, s.cfg, s.server)
+	if err != nil {
+		return err
+	}
+	if s.in, err = conn.Start(ctx, slot, row.LSN, s.out.Push); err != nil {
+		return err
+	}
+	s.in.Wanted = func(relation uint32) bool { return s.shapes[relation] != nil }
+	if slot, err = s.checkSlot(ctx, row); err == nil && slot.ActivePID != s.in.PID {
+		err = errors.New("the replication connection has reached another server than the lock's")
+	}
+	if err != nil {
+		s.in.Close()
+	}
+	return err
+}
+
+func (s *streamer) checkSlot(ctx context.Context, row *store.Checkpoint) (replication.Slot, error) {
+	slot, err := s.readSlot(ctx)
+	if err != nil {
+		return slot, err
+	}
+	if s.overBudget(slot) {
+		s.slotUse.dropped.Store(true)
+		return slot, errOverBudget
+	}
+	fingerprint, err := ask(ctx, s.attempt, s.publication.Fingerprint)
+	if gap := slotGap(row, slot, fingerprint); err == nil && gap != nil {
+		return slot, gap
+	}
+	return slot, err
+}
+
+// relayAll reads until the stream ends. If it ends between transactions, all before that is flushed and acknowledged.
+func (s *streamer) relayAll(ctx context.Context, row store.Checkpoint) error {
+	err := s.read(ctx, event.Position{Generation: row.Generation, Timeline: s.in.Timeline})
+	_, tooLarge := errors.AsType[*config.RowSizeError](err)
+	if finished := errors.Is(err, replication.ErrFinished); !finished && !tooLarge && !errors.Is(err, replication.ErrUnreadable) {
+		return err
+	} else if finished {
+		err = nil
+	}
+	if err := s.finish(ctx); err != nil {
+		return err
+	}
+	return err
+}
+
+func (s *streamer) read(ctx context.Context, position event.Position) error {
+	var message decode.Message
+	origin := event.Origin{Position: position}
+	for {
+		err := s.in.Receive(&message)
+		if err != nil {
+			return err
+		}
+		switch message.Kind {
+		case decode.Insert:
+			if shape := s.shapes[message.RelationID]; shape != nil {
+				origin.Position.Ordinal++
+				err = s.out.publish(ctx, shape, message.Row, origin)
+			}
+		case decode.Begin:
+			origin.Committed, origin.Position.Commit, origin.Position.Ordinal = message.Committed, message.LSN, 0
+			s.mark(func(w *checkpoint.Watermark) { w.Begin() })
+		case decode.Commit:
+			s.mark(func(w *checkpoint.Watermark) { w.Commit(message.LSN, s.out.events) })
+		case decode.Keepalive:
+			s.mark(func(w *checkpoint.Watermark) { w.Keepalive(message.LSN, s.out.events) })
+		case decode.Relation:
+			err = s.bind(ctx, &message)
+		case decode.Other:
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// bind finds the mapped columns in a relation. The server describes it again after any change to the publication,
+// so checking here keeps later events from overtaking a hole.
+func (s *streamer) bind(ctx context.Context, relation *decode.Message) error {
+	if relation.RelationID != s.table.OID && (config.TableName{Schema: relation.Schema, Name: relation.Name}) != s.table.Name {
+		return nil
+	}
+	fingerprint, err := ask(ctx, s.attempt, s.publication.Fingerprint)
+	if err != nil {
+		return err
+	}
+	if fingerprint != s.stored().Fingerprint {
+		return publicationGap()
+	}
+	columns := s.table.Complete(relation.Columns)
+	router, err := s.cfg.Mapping().Bind(columns)
+	if err != nil {
+		return fmt.Errorf("%w as the config maps it: the rows that come next were written to another shape of %s (%w)",
+			replication.ErrUnreadable, s.table.Name, err)
+	}
+	s.shapes[relation.RelationID] = &shape{columns, router}
+	return nil
+}

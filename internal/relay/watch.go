@@ -1,0 +1,89 @@
+package relay
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+
+	"github.com/outbox-relay/outbox-relay/internal/postgres"
+	"github.com/outbox-relay/outbox-relay/internal/retry"
+	"github.com/outbox-relay/outbox-relay/internal/store"
+	"github.com/outbox-relay/outbox-relay/internal/table"
+)
+
+const (
+	watchInterval = time.Second
+	// currentWithin is how long word that all is sent holds good. It spans a few turns of the loops that bring it.
+	currentWithin = 3 * time.Second
+	// reportInterval spaces the writes that only tell status how far behind the relay is.
+	reportInterval = 5 * time.Second
+)
+
+// watch runs in every state of an attempt. Its queries keep the lock's session alive, and end the attempt
+// within a second of that session's end, which also lets Postgres shut down.
+func (a *attempt) watch(ctx context.Context) error {
+	return retry.Every(ctx, watchInterval, func() error {
+		a.state.Beat()
+		slot, err := a.readSlot(ctx)
+		a.rowMu.Lock()
+		loaded := a.row != nil
+		a.rowMu.Unlock()
+		if err != nil || !loaded {
+			return err
+		}
+		if err := a.keepBudget(ctx, slot); err != nil {
+			return err
+		}
+		if err := a.watchTable(ctx); err != nil {
+			return err
+		}
+		return a.reportBacklog(ctx)
+	})
+}
+
+// watchTable starts over if the table was replaced, or gained or lost its tracking.
+func (a *attempt) watchTable(ctx context.Context) error {
+	same, err := ask(ctx, a, a.table.Unchanged)
+	if err == nil && !same && a.stopping.Err() == nil {
+		slog.Info("the outbox table has changed; looking at it afresh", "table", a.table.Name.String())
+		a.stop()
+	}
+	return err
+}
+
+// reportBacklog keeps the row's word on the backlog true while nothing else writes it.
+func (a *attempt) reportBacklog(ctx context.Context) error {
+	if !a.state.SeesBacklog() {
+		if err := a.measureBacklog(ctx); err != nil {
+			return err
+		}
+	}
+	row, since := a.stored(), a.state.BehindSince()
+	behind := !since.IsZero() && time.Since(since) >= currentWithin
+	if behind == row.BehindSince.IsZero() && time.Since(row.UpdatedAt) >= reportInterval {
+		return a.save(ctx, func(*store.Checkpoint) {})
+	}
+	return nil
+}
+
+// measureBacklog asks a tracked table for its oldest unsent row.
+func (a *attempt) measureBacklog(ctx context.Context) error {
+	row, now := a.stored(), time.Now()
+	if !a.table.Tracked || row.Snapshot.IsZero() || row.SystemID != a.server.SystemID || row.Table != a.table.OID {
+		return nil
+	}
+	oldest, err := ask(ctx, a, func(ctx context.Context, db postgres.Querier) (time.Time, error) {
+		return a.table.OldestUnsent(ctx, db, row.Snapshot)
+	})
+	switch {
+	case errors.Is(err, table.ErrBusy):
+	case err != nil:
+		return err
+	case oldest.IsZero():
+		a.state.SentThrough(now, currentWithin)
+	default:
+		a.state.UnsentSince(oldest)
+	}
+	return nil
+}
