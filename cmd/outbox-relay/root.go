@@ -45,6 +45,7 @@ func (a *app) rootCommand() *cobra.Command {
 		a.initCommand(),
 		a.runCommand(),
 		a.recoverCommand(),
+		a.importCommand(),
 		a.versionCommand(),
 	)
 	return root

@@ -1,0 +1,85 @@
+package debezium
+
+import (
+	"regexp"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/outbox-relay/outbox-relay/internal/config"
+)
+
+var listenerScheme = regexp.MustCompile(`^\w+://`)
+
+func (im *importer) kafka() {
+	im.producer = layers{im.connector.under("producer.override."), im.worker.under("producer.")}
+	// The worker's own connection stands in for a producer that names no other cluster.
+	connection := im.producer
+	if connection.get("bootstrap.servers") == "" || connection.get("bootstrap.servers") == im.worker.get("bootstrap.servers") {
+		connection = append(connection, im.worker)
+	}
+	brokers := connection.holder("bootstrap.servers").list("bootstrap.servers")
+	if len(brokers) == 0 {
+		im.refuse("the worker's file has no bootstrap.servers: give --worker the worker's properties, or Strimzi's KafkaConnect")
+	}
+	list := texts(nil)
+	for _, broker := range brokers {
+		list.Content = append(list.Content, text(im.value(listenerScheme.ReplaceAllString(broker, ""))))
+	}
+	// One reference may stand for several brokers, which the relay splits only in a single value.
+	if len(brokers) == 1 && reference.MatchString(brokers[0]) {
+		list = list.Content[0]
+	}
+	im.out.set("kafka.brokers", list)
+	im.out.setText("kafka.compression", im.portable(im.producer.get("compression.type"), strings.ToLower), "none")
+	if im.connector.choice("exactly.once.support", "") == "required" || im.worker.choice("exactly.once.source.support", "") == "enabled" {
+		im.out.set("kafka.delivery", text(config.ExactlyOnce))
+	}
+	im.topicCreation()
+	im.security(connection)
+	im.checkProducer()
+}
+
+func (im *importer) topicCreation() {
+	rules := im.connector.under("topic.creation.")
+	partitions, replicas := rules.get("default.partitions"), rules.get("default.replication.factor")
+	if partitions == "" || replicas == "" || !im.flag(im.worker, "topic.creation.enable", true) {
+		return
+	}
+	im.out.set("kafka.create_topics", boolean(true))
+	im.out.set("kafka.topic_partitions", &yaml.Node{Kind: yaml.ScalarNode, Value: im.value(partitions)})
+	im.out.set("kafka.topic_replication_factor", &yaml.Node{Kind: yaml.ScalarNode, Value: im.value(replicas)})
+	var others []string
+	for _, key := range rules.unread() {
+		rules.get(key)
+		others = append(others, rules.name(key))
+	}
+	if len(others) > 0 {
+		im.note("The relay gives a new topic only its partitions and replicas. Create in advance any topic that needs %s.", strings.Join(others, ", "))
+	}
+}
+
+// observers are producer interceptors that leave a record's key, value and partition alone.
+var observers = regexp.MustCompile(`(Tracing|Monitoring|OpenTelemetry)ProducerInterceptor$`)
+
+func (im *importer) checkProducer() {
+	p := im.producer
+	if class := p.get("partitioner.class"); class != "" && simpleName(class) != "DefaultPartitioner" {
+		im.refuse("%s is %s, which the relay cannot run: remove it if keys may move, or have the application fill a partition column", p.name("partitioner.class"), class)
+	}
+	if im.flag(p.holder("partitioner.ignore.keys"), "partitioner.ignore.keys", false) {
+		im.refuse("%s is true, but the relay keeps each key on one partition: remove it", p.name("partitioner.ignore.keys"))
+	}
+	for _, class := range p.holder("interceptor.classes").list("interceptor.classes") {
+		if observers.MatchString(class) {
+			im.note("%s: the relay does not run %s.", p.name("interceptor.classes"), simpleName(class))
+		} else {
+			im.refuse("%s has %s, which may change records: remove it if it does not", p.name("interceptor.classes"), class)
+		}
+	}
+	for _, key := range []string{"key.serializer", "value.serializer"} {
+		if class := p.get(key); class != "" && simpleName(class) != "ByteArraySerializer" {
+			im.refuse("%s is %s, which the relay cannot run: have the application write the final bytes, then remove it", p.name(key), class)
+		}
+	}
+}
