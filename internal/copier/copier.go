@@ -71,6 +71,7 @@ func (c *copier) persist(ctx context.Context) error {
 		err := c.attempt(ctx)
 		if time.Since(started) > 2*maxPause {
 			backoff.Reset()
+			trouble = retry.Trouble{}
 		}
 		if ctx.Err() != nil {
 			return nil

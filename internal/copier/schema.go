@@ -1,6 +1,7 @@
 package copier
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -97,6 +98,8 @@ func verify(ctx context.Context, conn *pgx.Conn, cfg config.Inbox) error {
 		return config.Errorf("the inbox in the database has format %d, and this outbox-relay knows format %d: upgrade it", version, formatVersion)
 	}
 	if err == nil {
+		// Installing needs no consumer's name, but a claim does.
+		cfg.Consumer = cmp.Or(cfg.Consumer, "unnamed")
 		_, err = newBatch(cfg).storeEvents(ctx, conn)
 	}
 	if err == nil {

@@ -16,7 +16,7 @@ func setupInbox(t *testing.T) *fixture {
 	f := setup(t)
 	f.db.Exec("DROP TABLE outbox")
 	f.config = f.config.With(bed.Config{"name": nil, "inbox.consumer": f.name, "inbox.topics": []string{f.topic}})
-	f.mustRun("init", "--inbox")
+	f.binary.MustRun(t, bed.Config{"postgres.url": f.db.URL()}, "init", "--inbox")
 	return f
 }
 
