@@ -92,6 +92,9 @@ func parse(ctx context.Context, cfg config.Postgres) (*pgx.ConnConfig, error) {
 	if err != nil {
 		return nil, explainURL(err)
 	}
+	if err := applyClientOptions(&parsed.Config); err != nil {
+		return nil, err
+	}
 	parsed.RuntimeParams["application_name"] = ApplicationName
 	if parsed.ConnectTimeout == 0 {
 		parsed.ConnectTimeout = connectTimeout
