@@ -7,13 +7,16 @@ PARALLEL ?= 12
 # Go's test cache cannot see that the relay's binary has changed.
 TEST := go test -race -count=1 -timeout=30m -parallel=$(PARALLEL)
 
-.PHONY: help build test lint torture test-matrix
+.PHONY: help build demo test lint torture test-matrix
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-13s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 build: ## Build the static binary bin/outbox-relay
 	CGO_ENABLED=0 go build -o bin/outbox-relay ./cmd/outbox-relay
+
+demo: ## Run the hospital under examples/ on real Postgres and Kafka, and clean up
+	@cd test && go run ./demo
 
 test: ## Run all tests, on real Postgres and Kafka, with the race detector
 	@status=0; for module in $(MODULES); do (cd $$module && $(TEST) ./...) || status=1; done; exit $$status
