@@ -45,6 +45,8 @@ func (a *app) rootCommand() *cobra.Command {
 		a.initCommand(),
 		a.runCommand(),
 		a.recoverCommand(),
+		a.replayCommand(),
+		a.teardownCommand(),
 		a.importCommand(),
 		a.versionCommand(),
 	)

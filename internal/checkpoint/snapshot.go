@@ -86,3 +86,10 @@ func (s Snapshot) Stragglers(earlier Snapshot) (stragglers []int64) {
 	}
 	return stragglers
 }
+
+// Intersect returns the snapshot that sees what both see.
+func (s Snapshot) Intersect(other Snapshot) Snapshot {
+	xmax := min(s.Xmax, other.Xmax)
+	running := slices.Compact(slices.Sorted(slices.Values(slices.Concat(s.Running, other.Running))))
+	return Snapshot{xmax, slices.DeleteFunc(running, func(txid int64) bool { return txid >= xmax })}
+}

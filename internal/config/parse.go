@@ -35,7 +35,7 @@ func parseValue(_, want reflect.Type, value any) (any, error) {
 	text = strings.TrimSpace(text)
 	switch {
 	case want == reflect.TypeFor[time.Duration]():
-		return parseDuration(text)
+		return ParseDuration(text)
 	case want == reflect.TypeFor[Size]():
 		return parseSize(text)
 	case want == reflect.TypeFor[TableName]():
@@ -52,8 +52,8 @@ func parseValue(_, want reflect.Type, value any) (any, error) {
 
 var days = regexp.MustCompile(`^(\d+(?:\.\d+)?)d`)
 
-// parseDuration returns zero for off, and only for off.
-func parseDuration(text string) (time.Duration, error) {
+// ParseDuration returns zero for off, and only for off.
+func ParseDuration(text string) (time.Duration, error) {
 	if text == "off" {
 		return 0, nil
 	}

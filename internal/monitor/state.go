@@ -25,8 +25,8 @@ const stuckAfter = 2 * time.Minute
 
 // State is what the relay tells its metrics and health checks. It outlives attempts, and is safe for concurrent use.
 type State struct {
-	published, partitionChanges, forgottenWrites prometheus.Counter
-	delay                                        prometheus.Histogram
+	published, partitionChanges, forgottenWrites, expired prometheus.Counter
+	delay                                                 prometheus.Histogram
 
 	mu           sync.Mutex
 	mode, reason string
@@ -53,6 +53,7 @@ func NewState() *State {
 		published:        counter("events_published_total", "Events that Kafka has confirmed."),
 		partitionChanges: counter("partition_count_changes_total", "Times that a topic's partition count changed, which moves keys."),
 		forgottenWrites:  counter("forgotten_writes_total", "Times that a broker had lost writes which it had confirmed."),
+		expired:          counter("retention_deleted_rows_total", "Rows that retention has deleted from the outbox table."),
 		delay: prometheus.NewHistogram(prometheus.HistogramOpts{
 			Name:    prefix + "publish_delay_seconds",
 			Help:    "Time from an event's commit to Kafka's confirmation.",
@@ -69,6 +70,9 @@ func (s *State) change(apply func()) {
 	defer s.mu.Unlock()
 	apply()
 }
+
+// Expired counts rows that retention has deleted.
+func (s *State) Expired(rows int) { s.expired.Add(float64(rows)) }
 
 // SetMode also takes a short label for why the mode is not the one asked for.
 func (s *State) SetMode(mode, reason string) { s.change(func() { s.mode, s.reason = mode, reason }) }

@@ -11,6 +11,7 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/park"
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
 	"github.com/outbox-relay/outbox-relay/internal/replication"
+	"github.com/outbox-relay/outbox-relay/internal/retention"
 	"github.com/outbox-relay/outbox-relay/internal/route"
 	"github.com/outbox-relay/outbox-relay/internal/store"
 	"github.com/outbox-relay/outbox-relay/internal/table"
@@ -75,12 +76,20 @@ func (r *relay) attempt(stopping context.Context, prepare func(*attempt, context
 		if err := prepare(a, ctx); err != nil {
 			return err
 		}
-		return a.deliver(ctx)
+		return beside(ctx, a.deliver, a.retain)
 	}, a.watch)
 	if gap, ok := errors.AsType[*Gap](err); ok {
 		a.recordGap(ctx, gap)
 	}
 	return err
+}
+
+// retain never fails, so that retention cannot disturb delivery.
+func (a *attempt) retain(ctx context.Context) error {
+	if a.cfg.Outbox.Retention > 0 && !a.catchUpOnly {
+		retention.Run(ctx, a.cfg, a.table, a.state.Expired)
+	}
+	return nil
 }
 
 // beside runs main and its attendants. They end when it does, and a failure of any ends all.

@@ -119,7 +119,11 @@ func Init(ctx context.Context, cfg *config.Config, options Options) (Outcome, er
 		return Outcome{}, err
 	}
 	for _, step := range script {
-		if err := step.run(ctx, conn); err != nil {
+		err := persist(ctx, step.purpose, "or have a DBA run the SQL that `init --print` gives", func() error {
+			_, err := conn.Exec(ctx, step.sql)
+			return err
+		})
+		if err != nil {
 			return Outcome{}, err
 		}
 	}
@@ -148,26 +152,27 @@ func takeTurn(ctx context.Context, conn *pgx.Conn) error {
 	}
 }
 
-// run tries again while the table is busy, pausing so that the application spends little time queued behind it.
-func (s step) run(ctx context.Context, conn *pgx.Conn) error {
+// persist tries again while the table is busy, pausing so that the application spends little time queued behind it.
+// The alternative is advice for a role that lacks a privilege.
+func persist(ctx context.Context, purpose, alternative string, try func() error) error {
 	backoff, started := retry.Backoff{Min: 200 * time.Millisecond, Max: time.Second}, time.Now()
 	var trouble retry.Trouble
 	for {
-		_, err := conn.Exec(ctx, s.sql)
+		err := try()
 		switch {
 		case err == nil:
 			return nil
 		case postgres.HasCode(err, pgerrcode.InsufficientPrivilege):
-			return config.Errorf("cannot %s (%s): connect as a role that owns the table and the schema outbox_relay, "+
-				"or have a DBA run the SQL that `init --print` gives", s.purpose, postgres.Message(err))
+			return config.Errorf("cannot %s (%s): connect as the role that owns the table and the schema outbox_relay, %s",
+				purpose, postgres.Message(err), alternative)
 		case postgres.HasCode(err, pgerrcode.UndefinedObject):
-			return config.Errorf("cannot %s (%s): create it, and run this again", s.purpose, postgres.Message(err))
+			return config.Errorf("cannot %s (%s): create it, and run this again", purpose, postgres.Message(err))
 		case !postgres.HasCode(err, pgerrcode.LockNotAvailable, pgerrcode.DeadlockDetected):
-			return fmt.Errorf("cannot %s: %w", s.purpose, err)
+			return fmt.Errorf("cannot %s: %w", purpose, err)
 		case time.Since(started) > lockPatience:
-			return fmt.Errorf("cannot %s, as long transactions keep the table locked: find them in pg_stat_activity, and run this again", s.purpose)
+			return fmt.Errorf("cannot %s, as long transactions keep the table locked: find them in pg_stat_activity, and run this again", purpose)
 		}
-		trouble.Failed(slog.LevelInfo, "the table is busy; trying again to "+s.purpose, err)
+		trouble.Failed(slog.LevelInfo, "the table is busy; trying again to "+purpose, err)
 		if err := backoff.Wait(ctx); err != nil {
 			return err
 		}

@@ -200,13 +200,18 @@ func (t *Table) Order() []string {
 	return order
 }
 
+// HasCreated reports whether the table holds each row's time of creation.
+func (t *Table) HasCreated() bool {
+	column, _ := t.Column(t.outbox.Columns.CreatedAt)
+	return column.Type == pgtype.TimestamptzOID || column.Type == pgtype.TimestampOID
+}
+
 // CreatedSQL is a row's time of creation as a timestamptz, or NULL if the table does not hold it.
 func (t *Table) CreatedSQL() string {
-	column, _ := t.Column(t.outbox.Columns.CreatedAt)
-	if column.Type != pgtype.TimestamptzOID && column.Type != pgtype.TimestampOID {
+	if !t.HasCreated() {
 		return "NULL::timestamptz"
 	}
-	return postgres.Identifier(column.Name) + "::timestamptz"
+	return postgres.Identifier(t.outbox.Columns.CreatedAt) + "::timestamptz"
 }
 
 // SeqSQL is the quoted name of the seq column.

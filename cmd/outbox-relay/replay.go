@@ -1,0 +1,109 @@
+package main
+
+import (
+	"os"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/outbox-relay/outbox-relay/internal/config"
+	"github.com/outbox-relay/outbox-relay/internal/replay"
+	"github.com/outbox-relay/outbox-relay/internal/route"
+)
+
+type replayFlags struct {
+	replay.Options
+	idsFile string
+	all     bool
+}
+
+func (a *app) replayCommand() *cobra.Command {
+	var f replayFlags
+	cmd := &cobra.Command{
+		Use:   "replay",
+		Short: "Publish retained events again",
+		Long: "Publish rows of a tracked table again, in order and with their original ids. Only events that were sent are taken,\n" +
+			"so it is safe beside a running relay. An event must match every kind of selection that is given.",
+		Example: "  outbox-relay replay --since 2h --dry-run --config relay.yaml\n" +
+			"  outbox-relay replay --key order-7 --to-topic orders.debug --config relay.yaml\n" +
+			"  outbox-relay replay --ids-file missing.txt --rate 500 --config relay.yaml",
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := f.check(); err != nil {
+				return err
+			}
+			cfg, err := a.load(config.ForRelay)
+			if err != nil {
+				return err
+			}
+			return a.replay(cmd, cfg, &f)
+		},
+	}
+	flags := cmd.Flags()
+	flags.Var(moment{&f.Since}, "since", "events created at or after this time, or within this long, such as 2h")
+	flags.Var(moment{&f.Until}, "until", "events created before this time")
+	flags.StringArrayVar(&f.Keys, "key", nil, "events with this `KEY`; can be repeated")
+	flags.StringArrayVar(&f.Topics, "topic", nil, "events of this `TOPIC`; can be repeated")
+	flags.StringArrayVar(&f.IDs, "id", nil, "the event with this `ID`; can be repeated")
+	flags.StringVar(&f.idsFile, "ids-file", "", "the events whose ids are in `FILE`, one a line; - is standard input")
+	flags.BoolVar(&f.all, "all", false, "every retained event")
+	flags.StringVar(&f.ToTopic, "to-topic", "", "publish to `TOPIC` instead of each event's own")
+	flags.IntVar(&f.Rate, "rate", 0, "publish at most `N` events a second")
+	flags.BoolVar(&f.DryRun, "dry-run", false, "only count the events")
+	return cmd
+}
+
+func (f *replayFlags) check() error {
+	selects := !f.Since.IsZero() || !f.Until.IsZero() || len(f.Keys)+len(f.Topics)+len(f.IDs) > 0 || f.idsFile != ""
+	switch {
+	case selects == f.all:
+		return config.Errorf("say what to replay: either some of --since, --until, --key, --topic, --id and --ids-file, or --all")
+	case !f.Until.IsZero() && !f.Since.Before(f.Until):
+		return config.Errorf("--since is not before --until, so no event can match: swap them")
+	case f.Rate < 0:
+		return config.Errorf("--rate is negative: give events a second, or leave it out for no limit")
+	}
+	topics := slices.Clone(f.Topics)
+	if f.ToTopic != "" {
+		topics = append(topics, f.ToTopic)
+	}
+	for _, topic := range topics {
+		if err := route.CheckTopic(topic); err != nil {
+			return config.Errorf("--topic or --to-topic is not usable: %w", err)
+		}
+	}
+	return nil
+}
+
+func (a *app) replay(cmd *cobra.Command, cfg *config.Config, f *replayFlags) error {
+	if f.idsFile != "" {
+		ids, err := readIDs(f.idsFile)
+		if err != nil {
+			return config.Errorf("cannot read --ids-file: %w", err)
+		}
+		// An empty list selects nothing, where no list would select everything.
+		if f.IDs = append(f.IDs, ids...); len(f.IDs) == 0 {
+			return a.print(replay.Result{DryRun: f.DryRun, Topics: map[string]int64{}})
+		}
+	}
+	result, err := replay.Run(cmd.Context(), cfg, f.Options)
+	if err == nil {
+		err = a.print(result)
+	}
+	if err != nil {
+		return err
+	}
+	return result.Failure()
+}
+
+func readIDs(path string) ([]string, error) {
+	if path == "-" {
+		return replay.ReadIDs(os.Stdin)
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = file.Close() }()
+	return replay.ReadIDs(file)
+}

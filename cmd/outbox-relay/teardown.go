@@ -1,0 +1,33 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/outbox-relay/outbox-relay/internal/config"
+	"github.com/outbox-relay/outbox-relay/internal/setup"
+)
+
+func (a *app) teardownCommand() *cobra.Command {
+	var force bool
+	cmd := &cobra.Command{
+		Use:   "teardown",
+		Short: "Remove a stopped relay from the database",
+		Long: "Remove the relay's slot and state, a publication that it made and, with the table's last relay, the triggers.\n" +
+			"The outbox's rows stay. It refuses while events are unsent or parked.",
+		Example: "  outbox-relay teardown --config relay.yaml",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			cfg, err := a.load(config.ForRelay)
+			if err != nil {
+				return err
+			}
+			removal, err := setup.Teardown(cmd.Context(), cfg, force)
+			if err != nil {
+				return err
+			}
+			return a.print(removal)
+		},
+	}
+	cmd.Flags().BoolVar(&force, "force", false, "give up unsent and parked events")
+	return cmd
+}

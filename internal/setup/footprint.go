@@ -1,0 +1,135 @@
+package setup
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/outbox-relay/outbox-relay/internal/config"
+	"github.com/outbox-relay/outbox-relay/internal/postgres"
+	"github.com/outbox-relay/outbox-relay/internal/replication"
+	"github.com/outbox-relay/outbox-relay/internal/store"
+	"github.com/outbox-relay/outbox-relay/internal/table"
+)
+
+// footprint is all that a relay has in a database.
+type footprint struct {
+	server postgres.Server
+	// table and row are nil where there is none.
+	table   *table.Table
+	guarded bool
+	row     *store.Checkpoint
+	others  []*store.Checkpoint
+	parked  int64
+
+	slot            replication.Slot
+	ownsPublication bool
+	fingerprint     string
+}
+
+func survey(ctx context.Context, conn *pgx.Conn, cfg *config.Config) (f footprint, err error) {
+	if f.server, err = postgres.DescribeServer(ctx, conn); err != nil {
+		return f, err
+	}
+	if f.table, err = table.Describe(ctx, conn, cfg); err != nil && !errors.Is(err, table.ErrMissing) {
+		return f, err
+	}
+	if err := f.surveyStream(ctx, conn, cfg); err != nil {
+		return f, err
+	}
+	if installed, err := store.Installed(ctx, conn); err != nil || !installed {
+		return f, err
+	}
+	if f.row, err = store.Load(ctx, conn, cfg.Name); err != nil {
+		return f, err
+	}
+	err = conn.QueryRow(ctx, "SELECT count(*) FROM outbox_relay.parked WHERE relay = $1", cfg.Name).Scan(&f.parked)
+	if err != nil || f.table == nil {
+		return f, err
+	}
+	if f.others, err = store.LoadAll(ctx, conn, f.table.OID); err != nil {
+		return f, err
+	}
+	f.others = slices.DeleteFunc(f.others, func(other *store.Checkpoint) bool { return other.Name == cfg.Name })
+	err = conn.QueryRow(ctx, "SELECT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = $1 AND tgname IN ($2, $3, $4))",
+		f.table.OID, table.RowTrigger, table.TruncateTrigger, insertTrigger).Scan(&f.guarded)
+	return f, err
+}
+
+func (f *footprint) surveyStream(ctx context.Context, conn *pgx.Conn, cfg *config.Config) (err error) {
+	if f.slot, err = replication.ReadSlot(ctx, conn, cfg.Postgres.Slot); err != nil {
+		return err
+	}
+	if f.slot.CheckKind() != nil {
+		f.slot = replication.Slot{} // It is someone else's.
+	}
+	publication := replication.NewPublication(cfg, f.server)
+	state, err := publication.Inspect(ctx, conn)
+	if err != nil {
+		return err
+	}
+	f.ownsPublication = state.Own
+	f.fingerprint, err = publication.Fingerprint(ctx, conn)
+	return err
+}
+
+// objection says why removing the relay could lose an event, or is empty.
+func (f footprint) objection(ctx context.Context, conn *pgx.Conn, cfg *config.Config) (string, error) {
+	switch {
+	case f.parked > 0:
+		return fmt.Sprintf("relay %s has parked events (%d)", cfg.Name, f.parked), nil
+	case f.row == nil && f.slot.Exists:
+		return fmt.Sprintf("relay %s has never used slot %s, which may hold another reader's events", cfg.Name, f.slot.Name), nil
+	case f.row == nil && f.guarded && len(f.others) == 0:
+		return f.unsentRows(ctx, conn, table.Everything)
+	case f.row == nil:
+		return "", nil
+	case f.table == nil || f.table.OID != f.row.Table || f.server.SystemID != f.row.SystemID:
+		return fmt.Sprintf("the checkpoint of relay %s is of another table or cluster, so events may be unsent", cfg.Name), nil
+	case f.row.Backfill != "":
+		return fmt.Sprintf("the backfill of %s is unfinished", f.table.Name), nil
+	case f.slotInStep():
+		return f.unsentInSlot(ctx, conn, cfg)
+	case !f.table.Tracked:
+		return fmt.Sprintf("relay %s has no slot in step with its checkpoint, so events may be unsent", cfg.Name), nil
+	default:
+		return f.unsentRows(ctx, conn, "NOT "+f.table.SentSQL(f.row.Snapshot, f.row.HighSeq))
+	}
+}
+
+func (f footprint) slotInStep() bool {
+	return f.row.LSN != 0 && f.slot.Exists && !f.slot.Invalid && f.slot.Confirmed <= f.row.LSN && f.fingerprint == f.row.Fingerprint
+}
+
+func (f footprint) unsentRows(ctx context.Context, conn *pgx.Conn, condition string) (string, error) {
+	var unsent int64
+	if err := conn.QueryRow(ctx, "SELECT count(*) FROM "+f.table.SQL()+" WHERE "+condition).Scan(&unsent); err != nil {
+		return "", fmt.Errorf("count the unsent rows of %s: %w", f.table.Name, err)
+	}
+	if unsent == 0 {
+		return "", nil
+	}
+	return fmt.Sprintf("table %s has unsent events (%d)", f.table.Name, unsent), nil
+}
+
+// unsentInSlot peeks at the stream past the checkpoint. The server gathers all that it is asked for, so it starts with little.
+func (f footprint) unsentInSlot(ctx context.Context, conn *pgx.Conn, cfg *config.Config) (string, error) {
+	_, err := conn.Exec(ctx, "SELECT pg_replication_slot_advance($1, $2::text::pg_lsn)", f.slot.Name, f.row.LSN.String())
+	for limit := 1 << 10; err == nil; limit <<= 2 {
+		var messages, inserts int
+		// An Insert message starts with an I and the table's OID.
+		err = conn.QueryRow(ctx, `SELECT count(*), count(*) FILTER (WHERE substr(data, 1, 5) = 'I'::bytea || oidsend($4))
+			FROM pg_logical_slot_peek_binary_changes($1, NULL, $2, 'proto_version', '1', 'publication_names', $3)`,
+			f.slot.Name, limit, postgres.Identifier(cfg.Postgres.Publication), f.table.OID).Scan(&messages, &inserts)
+		switch {
+		case err == nil && inserts > 0:
+			return fmt.Sprintf("slot %s has unsent events", f.slot.Name), nil
+		case err == nil && messages < limit:
+			return "", nil
+		}
+	}
+	return "", fmt.Errorf("look for unsent events in slot %s: %w", f.slot.Name, err)
+}
