@@ -19,11 +19,11 @@ func Pgx(db PgxDB, consumer string) *Inbox[pgx.Tx] {
 
 type pgxDatabase struct{ db PgxDB }
 
-func (d pgxDatabase) transact(ctx context.Context, work func(pgx.Tx) error) error {
+func (d pgxDatabase) Transact(ctx context.Context, work func(pgx.Tx) error) error {
 	return pgx.BeginFunc(ctx, d.db, work)
 }
 
-func (pgxDatabase) queryRow(ctx context.Context, tx pgx.Tx, query string, args ...any) row {
+func (pgxDatabase) QueryRow(ctx context.Context, tx pgx.Tx, query string, args ...any) row {
 	return tx.QueryRow(ctx, query, args...)
 }
 
@@ -39,7 +39,7 @@ func SQL(db SQLDB, consumer string) *Inbox[*sql.Tx] {
 
 type sqlDatabase struct{ db SQLDB }
 
-func (d sqlDatabase) transact(ctx context.Context, work func(*sql.Tx) error) error {
+func (d sqlDatabase) Transact(ctx context.Context, work func(*sql.Tx) error) error {
 	tx, err := d.db.BeginTx(ctx, nil)
 	if err != nil {
 		return err
@@ -52,6 +52,6 @@ func (d sqlDatabase) transact(ctx context.Context, work func(*sql.Tx) error) err
 	return tx.Commit()
 }
 
-func (sqlDatabase) queryRow(ctx context.Context, tx *sql.Tx, query string, args ...any) row {
+func (sqlDatabase) QueryRow(ctx context.Context, tx *sql.Tx, query string, args ...any) row {
 	return tx.QueryRowContext(ctx, query, args...)
 }

@@ -57,9 +57,9 @@ type Inbox[Tx any] struct {
 
 // database is what the inbox needs of a driver.
 type database[Tx any] interface {
-	// transact commits if work succeeds, and rolls back if it fails or panics.
-	transact(ctx context.Context, work func(Tx) error) error
-	queryRow(ctx context.Context, tx Tx, query string, args ...any) row
+	// Transact commits if work succeeds, and rolls back if it fails or panics.
+	Transact(ctx context.Context, work func(Tx) error) error
+	QueryRow(ctx context.Context, tx Tx, query string, args ...any) row
 }
 
 type row interface{ Scan(dest ...any) error }
@@ -105,9 +105,9 @@ func (in *Inbox[Tx]) Claim(ctx context.Context, tx Tx, events ...Event) (fresh [
 	// Arrays travel as text, the one form that every driver takes.
 	var flags string
 	if len(events) == 1 {
-		err = in.db.queryRow(ctx, tx, "SELECT left(outbox_relay_inbox.claim($1, $2, $3)::text, 1)", in.consumer, topics[0], ids[0]).Scan(&flags)
+		err = in.db.QueryRow(ctx, tx, "SELECT left(outbox_relay_inbox.claim($1, $2, $3)::text, 1)", in.consumer, topics[0], ids[0]).Scan(&flags)
 	} else {
-		err = in.db.queryRow(ctx, tx, "SELECT array_to_string(outbox_relay_inbox.claim_batch($1, $2::text::text[], $3::text::text[]), '')",
+		err = in.db.QueryRow(ctx, tx, "SELECT array_to_string(outbox_relay_inbox.claim_batch($1, $2::text::text[], $3::text::text[]), '')",
 			in.consumer, arrayLiteral(topics), arrayLiteral(ids)).Scan(&flags)
 	}
 	if err != nil {
@@ -125,7 +125,7 @@ func (in *Inbox[Tx]) Prune(ctx context.Context, window time.Duration) (pruned in
 	for {
 		var deleted int64
 		err := in.transact(ctx, func(tx Tx) error {
-			return in.db.queryRow(ctx, tx, "SELECT outbox_relay_inbox.prune($1, make_interval(secs => $2))", in.consumer, window.Seconds()).Scan(&deleted)
+			return in.db.QueryRow(ctx, tx, "SELECT outbox_relay_inbox.prune($1, make_interval(secs => $2))", in.consumer, window.Seconds()).Scan(&deleted)
 		})
 		if err != nil {
 			return pruned, explain("prune marks", err)
@@ -139,7 +139,7 @@ func (in *Inbox[Tx]) Prune(ctx context.Context, window time.Duration) (pruned in
 func (in *Inbox[Tx]) transact(ctx context.Context, work func(Tx) error) error {
 	const serializationFailure, deadlock = "40001", "40P01"
 	for attempt := 1; ; attempt++ {
-		err := in.db.transact(ctx, work)
+		err := in.db.Transact(ctx, work)
 		if state := sqlState(err); attempt == maxAttempts || state != serializationFailure && state != deadlock {
 			return err
 		}

@@ -74,7 +74,7 @@ func (c *copier) persist(ctx context.Context) error {
 			trouble = retry.Trouble{}
 		}
 		if ctx.Err() != nil {
-			return nil
+			return nil //nolint:nilerr // stopping breaks off whatever was under way
 		}
 		if _, mistake := errors.AsType[*config.Error](err); mistake {
 			return err

@@ -43,7 +43,7 @@ type heartbeatResponse struct {
 	ErrorCode      int16    `kafka:"min=v0,max=v4"`
 }
 
-func (*heartbeatResponse) ApiKey() protocol.ApiKey { return protocol.Heartbeat } //nolint:revive,staticcheck // kafka-go's spelling
+func (*heartbeatResponse) ApiKey() protocol.ApiKey { return protocol.Heartbeat } //nolint:revive // kafka-go's spelling
 
 // Member is one process's place in a group. Join and Leave must not run beside its other methods.
 type Member struct {

@@ -33,7 +33,7 @@ type fetchResponse struct {
 	Topics         []fetchedTopic `kafka:"min=v0,max=v11"`
 }
 
-func (*fetchResponse) ApiKey() protocol.ApiKey { return protocol.Fetch } //nolint:revive,staticcheck // kafka-go's spelling
+func (*fetchResponse) ApiKey() protocol.ApiKey { return protocol.Fetch } //nolint:revive // kafka-go's spelling
 
 type fetchedTopic struct {
 	Topic      string    `kafka:"min=v0,max=v11"`

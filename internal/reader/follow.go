@@ -121,6 +121,9 @@ func (f *follower) poll(ctx context.Context, leader string, cursors []*cursor) (
 			err = at.advance(result, f.deliver)
 		case errors.Is(refusal, kafka.OffsetOutOfRange):
 			err = f.restart(ctx, at)
+		case errors.Is(refusal, kafka.UnknownTopicOrPartition):
+			// The cursor must not carry over to a new topic of the same name.
+			err = fmt.Errorf("%s: %w", at.Partition, refusal)
 		default:
 			setback = fmt.Errorf("%s: %w", at.Partition, refusal)
 		}

@@ -5,7 +5,13 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"go/doc"
+	"go/format"
+	"go/parser"
+	"go/token"
+	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -122,6 +128,30 @@ func TestInboxSQLRefusesAClaimWithoutAnID(t *testing.T) {
 		if err := db.Try("SELECT outbox_relay_inbox." + call); err == nil || !strings.Contains(err.Error(), "a claim needs") {
 			t.Errorf("%s gave %v", call, err)
 		}
+	}
+}
+
+// go test only compiles an example that needs a database, so this runs each as the program that go doc shows.
+func TestInboxPackageExamplesRun(t *testing.T) {
+	t.Parallel()
+	files := token.NewFileSet()
+	source, err := parser.ParseFile(files, filepath.Join(bed.Root(t), "inbox", "example_test.go"), nil, parser.ParseComments)
+	bed.Must(t, err)
+	var printed string
+	for _, example := range doc.Examples(source) {
+		if example.Output != "" {
+			continue
+		}
+		db := inboxDatabase(t)
+		db.Exec("CREATE TABLE medication_reviews (patient text)")
+		var program strings.Builder
+		bed.Must(t, format.Node(&program, files, example.Play))
+		cmd := exec.Command("go", "run", bed.WriteFile(t, "main.go", program.String()))
+		cmd.Dir, cmd.Env = bed.Root(t), append(os.Environ(), "DATABASE_URL="+db.URL(), "CGO_ENABLED=0")
+		printed += bed.Output(t, cmd)
+	}
+	if want := "handled: true\nhandled: false\nnew events: 2\nmarks deleted: 0\n"; printed != want {
+		t.Errorf("the examples print %q, want %q", printed, want)
 	}
 }
 

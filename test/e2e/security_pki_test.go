@@ -29,10 +29,10 @@ func newAuthority(t bed.T) identity {
 	}, nil)
 }
 
-// issue makes an identity that suits a client, or a server at 127.0.0.1.
-func (authority identity) issue(t bed.T, name string) identity {
+// issue has an authority sign an identity that suits a client, or a server at 127.0.0.1.
+func (id identity) issue(t bed.T, name string) identity {
 	t.Helper()
-	return certify(t, &x509.Certificate{Subject: pkix.Name{CommonName: name}, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}}, &authority.parsed)
+	return certify(t, &x509.Certificate{Subject: pkix.Name{CommonName: name}, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}}, &id.parsed)
 }
 
 func certify(t bed.T, template *x509.Certificate, signer *tls.Certificate) identity {
