@@ -26,7 +26,7 @@ lint: ## Run gofmt, go vet and golangci-lint
 	for module in $(MODULES); do (cd $$module && $$lint run ./...) || status=1; done; exit $$status
 
 torture: ## Inject 300 faults over a million events for each profile; takes PROFILE and SEED
-	cd test && go test ./torture -v -count=1 -timeout=2h -parallel=1 -run 'TestTorture/$(PROFILE)' -full -seed=$(or $(SEED),0)
+	cd test && go test ./torture -v -count=1 -timeout=2h -parallel=1 -run 'TestTorture/$(if $(PROFILE),^$(PROFILE)$$)' -full -seed=$(or $(SEED),0)
 
 test-matrix: ## Run the end-to-end tests on Postgres 14 and 18 and on Kafka 3.9
 	cd test && POSTGRES_VERSION=14 KAFKA_VERSION=3.9.1 $(TEST) ./e2e
