@@ -7,7 +7,7 @@ PARALLEL ?= 12
 # Go's test cache cannot see that the relay's binary has changed.
 TEST := go test -race -count=1 -timeout=30m -parallel=$(PARALLEL)
 
-.PHONY: help build demo test lint torture test-matrix
+.PHONY: help bench build demo test lint torture test-matrix
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-13s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -31,3 +31,6 @@ torture: ## Inject 300 faults over a million events for each profile; takes PROF
 test-matrix: ## Run the end-to-end tests on Postgres 14 and 18 and on Kafka 3.9
 	cd test && POSTGRES_VERSION=14 KAFKA_VERSION=3.9.1 $(TEST) ./e2e
 	cd test && POSTGRES_VERSION=18 $(TEST) ./e2e
+
+bench: ## Measure the relay beside Debezium; takes ONLY (a regular expression), SCALE and RIVAL=false
+	cd test && go run ./bench -only='$(value ONLY)' -scale=$(or $(SCALE),1) -rival=$(or $(RIVAL),true)

@@ -1,0 +1,62 @@
+package main
+
+import (
+	"fmt"
+
+	"github.com/outbox-relay/outbox-relay/test/bed"
+)
+
+// contender is a program that relays an outbox.
+type contender struct {
+	// key tells it from the same program with other settings.
+	key   string
+	start func(*rig, *outbox, *topics) *bed.Process
+}
+
+// config is the least that a relay must be told. The topics may be nil.
+func (r *rig) config(o *outbox, name string, ts *topics) bed.Config {
+	config := bed.Config{"name": name, "postgres.url": o.URL(), "kafka.brokers": r.kafka.Addrs()}
+	if ts != nil {
+		config["outbox.topic"] = ts.prefix + "{aggregatetype}"
+	}
+	return config
+}
+
+// relay has default settings but for changes. On a plain table it adopts a slot, and on a tracked one it resumes.
+func relay(changes bed.Config) contender {
+	return contender{fmt.Sprint("relay", changes), func(r *rig, o *outbox, ts *topics) *bed.Process {
+		config := r.config(o, resident, ts)
+		if !o.tracked {
+			config = config.With(bed.Config{"name": r.copySlot(o), "postgres.publication": origin})
+		}
+		return r.binary.Launch(r.t, config.With(changes), "run").Process
+	}}
+}
+
+var (
+	debeziumTuned = bed.Settings{
+		"publication.name":                     origin,
+		"extended.headers.enabled":             "false",
+		"statistics.metrics.enabled":           "false",
+		"producer.override.enable.idempotence": "true",
+
+		"producer.override.max.in.flight.requests.per.connection": "5",
+	}
+	forThroughput = debeziumTuned.With(bed.Settings{
+		"max.batch.size": "16384", "max.queue.size": "65536", "poll.interval.ms": "10",
+		"producer.override.linger.ms": "20", "producer.override.batch.size": "524288", "producer.override.buffer.memory": "134217728",
+	})
+	forLatency = debeziumTuned.With(bed.Settings{
+		"poll.interval.ms": "1", "producer.override.linger.ms": "0", "producer.override.batch.size": "65536",
+	})
+)
+
+func debezium(settings bed.Settings) contender {
+	return contender{fmt.Sprint("debezium", settings), func(r *rig, o *outbox, ts *topics) *bed.Process {
+		connector := o.DebeziumConnector(r.copySlot(o)).With(settings)
+		connector["transforms.outbox.route.topic.replacement"] = ts.prefix + "${routedByValue}"
+		return r.kafka.StartDebezium(r.t, bed.DebeziumOptions{
+			Worker: r.kafka.DebeziumWorker(r.t), Connectors: []bed.Settings{connector}, FullSpeed: true,
+		})
+	}}
+}

@@ -1,0 +1,136 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/outbox-relay/outbox-relay/test/bed"
+)
+
+const (
+	steadyRate = 500
+	steadyFor  = 20 * time.Second
+	// steadyWriters is enough that one slow commit does not hold back the next.
+	steadyWriters = 4
+	timedKey      = "timed-"
+)
+
+// delayed is how a process did under a steady flow: milliseconds from INSERT to consumer, and the percent of a core.
+type delayed struct{ p50, p99, corePercent float64 }
+
+// steady measures a contender under a steady flow of single-row transactions.
+func (r *rig) steady(c contender) delayed {
+	return remember(r, r.delays, c.key, func(r *rig) delayed {
+		o, ts := r.newOutbox(usual), r.newTopics(1, usualPartitions)
+		o.markOrigin()
+		process := c.start(r, o, ts)
+		// A JVM would take minutes to warm up at the steady rate.
+		burst := usual
+		burst.rows, burst.perTransaction = r.scaled(100_000), 1
+		r.insert(o, burst)
+		r.watch(process, burst.rows, ts.pause(), ts.count)
+		o.Exec("CHECKPOINT")
+
+		events := int(r.lasting(steadyFor).Seconds() * steadyRate)
+		received, arrivals := make([]time.Time, events), new(atomic.Int64)
+		r.follow(ts, func(record *kgo.Record) {
+			if text, timed := strings.CutPrefix(string(record.Key), timedKey); timed {
+				n, _ := strconv.Atoi(text)
+				received[n] = time.Now()
+				arrivals.Add(1)
+			}
+		})
+		var warm sample
+		sent := r.writeSteadily(o, events, func() { warm = sample{at: time.Now(), cpu: process.CPU()} })
+		share := float64(process.CPU()-warm.cpu) / float64(time.Since(warm.at))
+		process.Await("every event", func() bool { return arrivals.Load() >= int64(events) })
+		ts.expect(burst.rows + events)
+
+		var delays []float64
+		for n := events / 4; n < events; n++ {
+			delays = append(delays, milliseconds(received[n].Sub(sent[n])))
+		}
+		return delayed{percentile(delays, 50), percentile(delays, 99), 100 * share}
+	})
+}
+
+// writeSteadily returns when each INSERT began. It calls warmed after the first quarter.
+func (r *rig) writeSteadily(o *outbox, events int, warmed func()) []time.Time {
+	sent, due := make([]time.Time, events), make(chan int, events)
+	var writers errgroup.Group
+	for range steadyWriters {
+		conn := r.connect(o.URL())
+		writers.Go(func() error {
+			for n := range due {
+				sent[n] = time.Now()
+				if _, err := conn.Exec(ctx, insertEventSQL, fmt.Sprint(timedKey, n), usualPayload); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+	}
+	start := time.Now()
+	for n := range events {
+		time.Sleep(time.Until(start.Add(time.Duration(n) * time.Second / steadyRate)))
+		due <- n
+		if n == events/4 {
+			warmed()
+		}
+	}
+	close(due)
+	bed.Must(r.t, writers.Wait())
+	if rate := float64(events) / time.Since(start).Seconds(); rate < 0.95*steadyRate {
+		r.t.Fatalf("Postgres took only %.0f of %d transactions a second", rate, steadyRate)
+	}
+	return sent
+}
+
+const insertEventSQL = "INSERT INTO outbox (aggregatetype, aggregateid, type, payload) VALUES ('t0', $1, 'OrderPlaced', $2)"
+
+var usualPayload = `{"n": 1000000000, "note": "` + strings.Repeat("x", usual.size-payloadFrame) + `", "ward": "north"}`
+
+// connect opens a connection that prepares its statements, as an application's does.
+func (r *rig) connect(url string) *pgx.Conn {
+	conn, err := pgx.Connect(ctx, url)
+	bed.Must(r.t, err)
+	r.t.Cleanup(func() { _ = conn.Close(ctx) })
+	return conn
+}
+
+func milliseconds(duration time.Duration) float64 { return duration.Seconds() * 1000 }
+
+func percentile(values []float64, percent int) float64 {
+	return slices.Sorted(slices.Values(values))[len(values)*percent/100]
+}
+
+func measureLatency(r *rig, _ *outbox) []figure {
+	var theirs delayed
+	if r.rival {
+		theirs = r.steady(debezium(forLatency))
+	}
+	ours := r.steady(relay(nil))
+	return []figure{
+		{delayP50, ours.p50, rivalName, theirs.p50, atMost(0.5)},
+		{delayP99, ours.p99, rivalName, theirs.p99, atMost(2.0 / 3)},
+		{coreShare, ours.corePercent, rivalName, theirs.corePercent, atMost(0.25)},
+	}
+}
+
+func measureExactlyOnceLatency(r *rig, _ *outbox) []figure {
+	const beside = "at-least-once"
+	plain, ours := r.steady(relay(nil)), r.steady(relay(exactlyOnce))
+	return []figure{
+		{delayP50, ours.p50, beside, plain.p50, under(6)},
+		{delayP99, ours.p99, beside, plain.p99, none},
+		{coreShare, ours.corePercent, beside, plain.corePercent, none},
+	}
+}

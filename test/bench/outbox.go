@@ -1,0 +1,129 @@
+package main
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/outbox-relay/outbox-relay/test/bed"
+)
+
+// backlog describes rows that are committed before any contender starts.
+type backlog struct {
+	rows, size, perTransaction, keys, topics int
+	// tracked asks for the table that init makes, with a relay that has run on it and stopped.
+	tracked bool
+}
+
+// usual is the backlog that the others vary.
+var usual = backlog{rows: 2_000_000, size: 256, perTransaction: 100, keys: 100_000, topics: 1}
+
+// outbox is a database with an outbox table.
+type outbox struct {
+	*bed.DB
+	backlog
+}
+
+const (
+	// origin names a publication, and a slot that stays before the first row. Contenders read copies of that slot.
+	origin = "origin"
+	// resident names the relay that a tracked table starts with.
+	resident = "resident"
+)
+
+// payloadFrame is the length of a payload without its note.
+const payloadFrame = len(`{"n": 1000000000, "note": "", "ward": "north"}`)
+
+// insertSQL commits the rows above %[1]d up to %[2]d. The note is random hex, so that payloads compress by half at most.
+const insertSQL = `DO $$
+DECLARE
+	noise bytea := (SELECT string_agg(sha512(int4send(i)), '') FROM generate_series(1, %[7]d / 32) i);
+BEGIN
+	FOR low IN %[1]d + 1 .. %[2]d BY %[3]d LOOP
+		INSERT INTO outbox (id, aggregatetype, aggregateid, type, payload)
+		SELECT encode(int8send(%[8]d) || int8send(n), 'hex')::uuid, 't' || n %% %[4]d, 'order-' || n %% %[5]d, 'OrderPlaced',
+			jsonb_build_object('n', 1000000000 + n, 'ward', 'north', 'note', encode(substr(noise, (1 + n * 7919 %% %[7]d)::int, %[6]d), 'hex'))
+		FROM generate_series(low::bigint, least(low + %[3]d - 1, %[2]d)) n;
+		COMMIT;
+	END LOOP;
+END $$`
+
+// newOutbox makes a database with an empty table.
+func (r *rig) newOutbox(b backlog) *outbox {
+	b.rows = r.scaled(b.rows)
+	o := &outbox{DB: r.postgres.NewDatabase(r.t), backlog: b}
+	if b.tracked {
+		r.binary.MustRun(r.t, r.config(o, resident, nil), "init")
+	} else {
+		o.Exec(bed.PlainOutbox)
+	}
+	o.Exec("CREATE PUBLICATION " + origin + " FOR TABLE outbox")
+	return o
+}
+
+// load makes the database of a backlog, or returns nil for the zero backlog.
+func (r *rig) load(b backlog) *outbox {
+	if b == (backlog{}) {
+		return nil
+	}
+	started := time.Now()
+	o := r.newOutbox(b)
+	// A vacuum would slow whichever contender it happened to meet.
+	o.Exec("ALTER TABLE outbox SET (autovacuum_enabled = off, toast.autovacuum_enabled = off)")
+	if b.tracked {
+		relay := r.binary.Start(r.t, r.config(o, resident, nil), "run")
+		relay.WaitMetric("mode", bed.Is(1), `mode="wal"`)
+		relay.Stop()
+	}
+	o.markOrigin()
+	r.insert(o, o.backlog)
+	o.Exec("ANALYZE outbox")
+	o.Exec("CHECKPOINT")
+	fmt.Printf("\nloaded %s rows of %d B in %s\n", number(float64(o.rows)), o.size, time.Since(started).Round(time.Second))
+	return o
+}
+
+func (o *outbox) markOrigin() {
+	o.Exec("SELECT pg_create_logical_replication_slot($1, 'pgoutput')", origin)
+}
+
+// insert commits rows, made by the server, from two sessions.
+func (r *rig) insert(o *outbox, b backlog) {
+	half := b.rows / 2 / b.perTransaction * b.perTransaction
+	if b.perTransaction*b.size > 16<<20 {
+		// Two such transactions side by side would make decoding spill to disk.
+		half = 0
+	}
+	const noiseBytes = 1 << 21
+	var sessions errgroup.Group
+	for _, span := range [][2]int{{0, half}, {half, b.rows}} {
+		sql := fmt.Sprintf(insertSQL, span[0], span[1], b.perTransaction, b.topics, b.keys, (b.size-payloadFrame)/2, noiseBytes, time.Now().UnixNano())
+		sessions.Go(func() error { return o.session("&synchronous_commit=off&plan_cache_mode=force_generic_plan", sql) })
+	}
+	bed.Must(r.t, sessions.Wait())
+}
+
+// session runs SQL on a connection of its own, with more parameters in the URL.
+func (o *outbox) session(parameters, sql string) error {
+	conn, err := pgx.Connect(ctx, o.URL()+parameters)
+	if err != nil {
+		return err
+	}
+	defer conn.Close(ctx)
+	_, err = conn.Exec(ctx, sql)
+	return err
+}
+
+// copySlot returns the name of a new slot that stands before the first row, until the rig ends.
+func (r *rig) copySlot(o *outbox) string {
+	name := bed.Name("bench")
+	o.Exec("SELECT pg_copy_logical_replication_slot($1, $2)", origin, name)
+	r.t.Cleanup(func() {
+		// Should this fail, the slot goes with its database.
+		_ = o.Try("SELECT pg_terminate_backend(active_pid, 5000) FROM pg_replication_slots WHERE slot_name = $1", name)
+		_ = o.Try("SELECT pg_drop_replication_slot($1)", name)
+	})
+	return name
+}
