@@ -44,6 +44,7 @@ func (a *app) rootCommand() *cobra.Command {
 		a.inboxCommand(),
 		a.initCommand(),
 		a.runCommand(),
+		a.statusCommand(),
 		a.recoverCommand(),
 		a.replayCommand(),
 		a.teardownCommand(),

@@ -9,6 +9,7 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/config"
 	"github.com/outbox-relay/outbox-relay/internal/monitor"
 	"github.com/outbox-relay/outbox-relay/internal/relay"
+	"github.com/outbox-relay/outbox-relay/internal/status"
 )
 
 func (a *app) runCommand() *cobra.Command {
@@ -31,7 +32,7 @@ func (a *app) run(ctx context.Context) error {
 	}
 	state := monitor.NewState()
 	prometheus.MustRegister(state)
-	stop, err := monitor.Serve(ctx, cfg.HTTP.Listen, prometheus.DefaultGatherer, state.Probes(), nil)
+	stop, err := monitor.Serve(ctx, cfg.HTTP.Listen, prometheus.DefaultGatherer, state.Probes(), status.Page(cfg))
 	if err != nil {
 		return err
 	}
