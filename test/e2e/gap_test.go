@@ -1,0 +1,127 @@
+package e2e
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/outbox-relay/outbox-relay/test/bed"
+)
+
+func (f *fixture) awaitSlotFree() {
+	f.t.Helper()
+	f.db.Await("SELECT NOT EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = $1 AND active)", f.name)
+}
+
+// assertStoppedAtGap also checks that an event which comes after the hole does not overtake it.
+func (f *fixture) assertStoppedAtGap(relay *bed.Relay, what string) {
+	f.t.Helper()
+	relay.WaitLog("level=ERROR", what, "recover")
+	relay.WaitMetric("mode", bed.Is(1), `mode="stopped"`, `reason="gap"`)
+	before := f.kafka.Count(f.topic)
+	f.insert(1, "order-1")
+	age, _ := relay.Metric("oldest_unsent_age_seconds")
+	relay.WaitMetric("oldest_unsent_age_seconds", bed.AtLeast(age+1))
+	ready, _ := relay.Get("/readyz")
+	healthy, _ := relay.Get("/healthz")
+	if after := f.kafka.Count(f.topic); after != before || ready != 503 || healthy != 200 {
+		f.t.Errorf("at a gap: %d more records, /readyz %d, /healthz %d", after-before, ready, healthy)
+	}
+}
+
+func TestGapsAreLoudAndBackfillMendsThem(t *testing.T) {
+	t.Parallel()
+	const (
+		dropSlot        = "SELECT pg_drop_replication_slot('NAME')"
+		dropPublication = "DROP PUBLICATION NAME"
+	)
+	for name, c := range map[string]struct{ before, after, message string }{
+		"slot dropped":     {"", dropSlot, "is gone"},
+		"slot recreated":   {dropSlot, "SELECT pg_create_logical_replication_slot('NAME', 'pgoutput')", "ahead of the checkpoint"},
+		"slot advanced":    {"", "SELECT pg_replication_slot_advance('NAME', pg_current_wal_flush_lsn())", "ahead of the checkpoint"},
+		"table left":       {"ALTER PUBLICATION NAME DROP TABLE outbox", "", "publication"},
+		"table came back":  {"ALTER PUBLICATION NAME DROP TABLE outbox", "ALTER PUBLICATION NAME ADD TABLE outbox", "publication"},
+		"inserts were off": {"ALTER PUBLICATION NAME SET (publish = 'truncate')", "ALTER PUBLICATION NAME SET (publish = 'insert')", "publication"},
+		"no publication":   {dropPublication, "", "publication"},
+		"new publication":  {dropPublication, "CREATE PUBLICATION NAME FOR TABLE outbox", "publication"},
+		"column was away":  {"ALTER TABLE outbox RENAME ignored TO hidden", "ALTER TABLE outbox RENAME hidden TO ignored", "another shape"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			f := setup(t)
+			f.db.Exec("ALTER TABLE outbox ADD seq serial, ADD ignored int")
+			f.config["outbox.headers"] = []map[string]string{{"name": "ignored", "column": "ignored"}}
+			relay := f.start()
+			f.insert(3, "order-1", "order-2")
+			f.assertDeliveredOnce()
+			relay.Stop()
+			f.awaitSlotFree()
+			f.db.Exec(strings.ReplaceAll(c.before, "NAME", f.name))
+			f.insert(3, "order-1", "order-2")
+			f.db.Exec(strings.ReplaceAll(c.after, "NAME", f.name))
+
+			relay = f.launch()
+			f.assertStoppedAtGap(relay, c.message)
+			f.mustRun("recover", "--backfill")
+			f.assertDelivered()
+			relay.WaitMetric("mode", bed.Is(1), `mode="wal"`)
+			f.insert(1, "order-1", "order-2")
+			f.assertDelivered()
+		})
+	}
+}
+
+func TestAHoleInALiveStreamIsNotOvertaken(t *testing.T) {
+	t.Parallel()
+	f := setup(t)
+	relay := f.start()
+	f.insert(1, "order-1")
+	f.assertDeliveredOnce()
+	f.db.Exec(fmt.Sprintf("ALTER PUBLICATION %s DROP TABLE outbox", f.name))
+	lost := f.insert(2, "order-1")
+	f.db.Exec(fmt.Sprintf("ALTER PUBLICATION %s ADD TABLE outbox", f.name))
+	f.insert(2, "order-1")
+	f.assertStoppedAtGap(relay, "publication")
+	if got := f.kafka.Count(f.topic); got != 1 {
+		t.Fatalf("%d events overtook the hole", got-1)
+	}
+	if result := f.run("recover"); result.Code != 2 {
+		t.Errorf("recover without a choice: %+v", result)
+	}
+	// The slot is kept, so only the hole is lost.
+	f.mustRun("recover", "--accept-loss")
+	f.forget(lost...)
+	f.assertDelivered()
+	relay.Stop()
+	if result := f.run("recover", "--backfill"); result.Code != 1 || !strings.Contains(result.Stderr, "not at a gap") {
+		t.Errorf("recover without a gap: %+v", result)
+	}
+}
+
+func TestARecreatedTableIsAGap(t *testing.T) {
+	t.Parallel()
+	f := setup(t)
+	relay := f.start()
+	f.db.Exec("DROP TABLE outbox;" + bed.PlainOutbox + "; ALTER TABLE outbox ADD seq serial")
+	f.insert(2, "order-1")
+	f.assertStoppedAtGap(relay, "gap")
+	f.mustRun("recover", "--backfill")
+	f.assertDelivered()
+}
+
+func TestAnInvalidatedSlotIsAGap(t *testing.T) {
+	t.Parallel()
+	f := setupOn(t, bed.StartPostgres(t, bed.Settings{"max_slot_wal_keep_size": "1MB"}), sharedKafka())
+	f.start().Stop()
+	f.awaitSlotFree()
+	f.forget(f.insert(2, "order-2")...)
+	for range 3 {
+		f.db.Exec("SELECT pg_current_xact_id(), pg_switch_wal()")
+		f.db.Exec("CHECKPOINT")
+	}
+	relay := f.launch()
+	relay.WaitLog("level=ERROR", "invalidated", "recover")
+	f.mustRun("recover", "--accept-loss")
+	f.insert(2, "order-1")
+	f.assertDeliveredOnce()
+}
