@@ -28,7 +28,11 @@ PERFORM pg_advisory_xact_lock(%d, 0);
 IF to_regnamespace('outbox_relay') IS NULL THEN
     CREATE SCHEMA outbox_relay;
 END IF;
-CREATE TABLE IF NOT EXISTS outbox_relay.version AS SELECT 0 AS version;
+IF to_regclass('outbox_relay.version') IS NULL THEN
+    -- Every table has a key, as a publication for all tables forbids changes to one without.
+    CREATE TABLE outbox_relay.version (version int PRIMARY KEY);
+    INSERT INTO outbox_relay.version VALUES (0);
+END IF;
 `, migrationLockClass)
 	for i, migration := range migrations {
 		fmt.Fprintf(&sql, "IF (SELECT version FROM outbox_relay.version) = %d THEN\n%sUPDATE outbox_relay.version SET version = %d;\nEND IF;\n",

@@ -57,6 +57,7 @@ CREATE TABLE outbox_relay.parked (
 CREATE INDEX ON outbox_relay.parked (relay) WHERE transaction IS NOT NULL;
 
 CREATE TABLE outbox_relay.discarded (
+    position     bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     relay        text NOT NULL,
     event_id     bytea,
     topic        bytea NOT NULL,

@@ -32,18 +32,18 @@ func (f *fixture) assertStoppedAtGap(relay *bed.Relay, what string) {
 func TestGapsAreLoudAndBackfillMendsThem(t *testing.T) {
 	t.Parallel()
 	const (
-		dropSlot        = "SELECT pg_drop_replication_slot('NAME')"
-		dropPublication = "DROP PUBLICATION NAME"
+		dropSlot        = "SELECT pg_drop_replication_slot('@name')"
+		dropPublication = "DROP PUBLICATION @name"
 	)
 	for name, c := range map[string]struct{ before, after, message string }{
 		"slot dropped":     {"", dropSlot, "is gone"},
-		"slot recreated":   {dropSlot, "SELECT pg_create_logical_replication_slot('NAME', 'pgoutput')", "ahead of the checkpoint"},
-		"slot advanced":    {"", "SELECT pg_replication_slot_advance('NAME', pg_current_wal_flush_lsn())", "ahead of the checkpoint"},
-		"table left":       {"ALTER PUBLICATION NAME DROP TABLE outbox", "", "publication"},
-		"table came back":  {"ALTER PUBLICATION NAME DROP TABLE outbox", "ALTER PUBLICATION NAME ADD TABLE outbox", "publication"},
-		"inserts were off": {"ALTER PUBLICATION NAME SET (publish = 'truncate')", "ALTER PUBLICATION NAME SET (publish = 'insert')", "publication"},
+		"slot recreated":   {dropSlot, "SELECT pg_create_logical_replication_slot('@name', 'pgoutput')", "ahead of the checkpoint"},
+		"slot advanced":    {"", "SELECT pg_replication_slot_advance('@name', pg_current_wal_flush_lsn())", "ahead of the checkpoint"},
+		"table left":       {"ALTER PUBLICATION @name DROP TABLE outbox", "", "publication"},
+		"table came back":  {"ALTER PUBLICATION @name DROP TABLE outbox", "ALTER PUBLICATION @name ADD TABLE outbox", "publication"},
+		"inserts were off": {"ALTER PUBLICATION @name SET (publish = 'truncate')", "ALTER PUBLICATION @name SET (publish = 'insert')", "publication"},
 		"no publication":   {dropPublication, "", "publication"},
-		"new publication":  {dropPublication, "CREATE PUBLICATION NAME FOR TABLE outbox", "publication"},
+		"new publication":  {dropPublication, "CREATE PUBLICATION @name FOR TABLE outbox", "publication"},
 		"column was away":  {"ALTER TABLE outbox RENAME ignored TO hidden", "ALTER TABLE outbox RENAME hidden TO ignored", "another shape"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -56,9 +56,9 @@ func TestGapsAreLoudAndBackfillMendsThem(t *testing.T) {
 			f.assertDeliveredOnce()
 			relay.Stop()
 			f.awaitSlotFree()
-			f.db.Exec(strings.ReplaceAll(c.before, "NAME", f.name))
+			f.db.Exec(strings.ReplaceAll(c.before, "@name", f.name))
 			f.insert(3, "order-1", "order-2")
-			f.db.Exec(strings.ReplaceAll(c.after, "NAME", f.name))
+			f.db.Exec(strings.ReplaceAll(c.after, "@name", f.name))
 
 			relay = f.launch()
 			f.assertStoppedAtGap(relay, c.message)

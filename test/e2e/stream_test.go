@@ -121,7 +121,7 @@ func TestEncodings(t *testing.T) {
 		t.Run(encoding, func(t *testing.T) {
 			t.Parallel()
 			f := setup(t)
-			f.db = f.db.Server.NewDatabase(t, "TEMPLATE template0 LOCALE 'C' ENCODING "+encoding)
+			f.db = f.db.Server.NewDatabase(t, "LOCALE 'C' ENCODING "+encoding)
 			f.config["postgres.url"], f.config["outbox.topic"], f.config["source.backfill"] = f.db.URL(), f.topic, "all"
 
 			f.db.Exec(`CREATE TABLE outbox (id int, aggregateid text, payload text); INSERT INTO outbox VALUES (1, E'\377', E'\377')`)
