@@ -27,11 +27,18 @@ type Position struct {
 	Commit LSN `json:"commit"`
 	// Ordinal is a streamed event's number in its transaction, from 1, or a scanned row's seq.
 	Ordinal int64 `json:"ordinal"`
+	// Sent is when the server sent a streamed event's transaction, in Unix microseconds. A server that is put back to
+	// a disk snapshot uses LSNs again on the same timeline, but its new commits come later than this.
+	Sent int64 `json:"sent"`
 }
 
-// Covers reports whether the event at other comes no later than p in the same generation.
-func (p Position) Covers(other Position) bool {
+// Covers reports whether an event comes no later than p in the same history.
+func (p Position) Covers(origin Origin) bool {
+	other := origin.Position
 	if p.Generation == 0 || p.Generation != other.Generation || p.Timeline != other.Timeline {
+		return false
+	}
+	if other.Commit != 0 && origin.Committed.UnixMicro() > p.Sent {
 		return false
 	}
 	return other.Commit < p.Commit || other.Commit == p.Commit && other.Ordinal <= p.Ordinal

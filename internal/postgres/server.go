@@ -3,6 +3,7 @@ package postgres
 import (
 	"context"
 	"fmt"
+	"strconv"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
@@ -56,7 +57,7 @@ func (s Server) TakesRelayForStandby() bool {
 // RefusePooler fails if the connection goes through a pooler that shares server sessions between clients,
 // where a lock or a setting would silently pass to someone else.
 func RefusePooler(ctx context.Context, conn *pgx.Conn, cfg config.Postgres) error {
-	first, err := backendPID(ctx, conn)
+	first, err := BackendPID(ctx, conn)
 	// A pooler gives each client a process id of its own making.
 	if err != nil || first == conn.PgConn().PID() {
 		return err
@@ -70,10 +71,10 @@ func RefusePooler(ctx context.Context, conn *pgx.Conn, cfg config.Postgres) erro
 	if _, err := other.Exec(ctx, "BEGIN"); err != nil {
 		return err
 	}
-	taken, err := backendPID(ctx, other)
+	taken, err := BackendPID(ctx, other)
 	shared := taken == first
 	if err == nil && !shared {
-		taken, err = backendPID(ctx, conn)
+		taken, err = BackendPID(ctx, conn)
 		shared = taken != first
 	}
 	if _, rollbackErr := other.Exec(ctx, "ROLLBACK"); err == nil {
@@ -86,7 +87,12 @@ func RefusePooler(ctx context.Context, conn *pgx.Conn, cfg config.Postgres) erro
 	return err
 }
 
-func backendPID(ctx context.Context, conn *pgx.Conn) (pid uint32, err error) {
-	err = conn.QueryRow(ctx, "SELECT pg_backend_pid()", pgx.QueryExecModeSimpleProtocol).Scan(&pid)
-	return pid, err
+// BackendPID asks for the server's process id, in a way that poolers and replication connections allow.
+func BackendPID(ctx context.Context, conn *pgx.Conn) (uint32, error) {
+	results, err := conn.PgConn().Exec(ctx, "SELECT pg_backend_pid()").ReadAll()
+	if err != nil {
+		return 0, err
+	}
+	pid, err := strconv.ParseUint(string(results[0].Rows[0][0]), 10, 32)
+	return uint32(pid), err
 }

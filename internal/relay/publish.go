@@ -25,7 +25,7 @@ type shape struct {
 
 // publish routes a row and appends its record. An error means that the sink took nothing.
 func (p *publisher) publish(ctx context.Context, shape *shape, row event.Row, origin event.Origin) error {
-	if p.sent.Covers(origin.Position) {
+	if p.sent.Covers(origin) {
 		return nil
 	}
 	record, err := shape.router.Route(row)

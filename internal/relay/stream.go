@@ -119,7 +119,7 @@ func (s *streamer) relayAll(ctx context.Context, row store.Checkpoint) error {
 
 func (s *streamer) read(ctx context.Context, position event.Position) error {
 	var message decode.Message
-	origin := event.Origin{Position: position}
+	var origin event.Origin
 	for {
 		err := s.in.Receive(&message)
 		if err != nil {
@@ -132,7 +132,8 @@ func (s *streamer) read(ctx context.Context, position event.Position) error {
 				err = s.out.publish(ctx, shape, message.Row, origin)
 			}
 		case decode.Begin:
-			origin.Committed, origin.Position.Commit, origin.Position.Ordinal = message.Committed, message.LSN, 0
+			position.Commit, position.Sent = message.LSN, message.Sent.UnixMicro()
+			origin = event.Origin{Committed: message.Committed, Position: position}
 			s.mark(func(w *checkpoint.Watermark) { w.Begin() })
 		case decode.Commit:
 			s.mark(func(w *checkpoint.Watermark) { w.Commit(message.LSN, s.out.events) })

@@ -137,7 +137,7 @@ func (p *poller) run(ctx context.Context) error {
 			if outcome.err == nil {
 				return p.enter(ctx, outcome.slot)
 			}
-			if err := p.tryFailed(ctx, outcome.err); err != nil {
+			if err := p.tryFailed(outcome.err); err != nil {
 				return err
 			}
 		}
@@ -190,14 +190,14 @@ func (p *poller) tryForSlot(ctx context.Context) {
 	}()
 }
 
-func (p *poller) tryFailed(ctx context.Context, err error) error {
+func (p *poller) tryFailed(err error) error {
 	if p.cfg.Source.Mode == config.ModeWAL && isFatal(err) {
 		return err
 	}
-	if p.stopping.Err() != nil || ctx.Err() != nil {
-		return nil
+	if !errors.Is(err, context.Canceled) || p.slotUse.dropped.Load() {
+		p.why = detour{ReasonCannotStream, err.Error()}
 	}
-	p.why, p.nextTry = detour{ReasonCannotStream, err.Error()}, time.Now().Add(p.tries.Next())
+	p.nextTry = time.Now().Add(p.tries.Next())
 	return nil
 }
 

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"strconv"
 	"sync"
 
 	"github.com/jackc/pgerrcode"
@@ -82,13 +81,8 @@ func (c *Conn) hijack(ctx context.Context, slot Slot, s *Stream) (*pgconn.Hijack
 	if err != nil {
 		return nil, err
 	}
-	results, err := conn.Exec(ctx, "SELECT pg_backend_pid()").ReadAll()
-	if err != nil {
-		return nil, err
-	}
-	pid, err := strconv.ParseUint(string(results[0].Rows[0][0]), 10, 32)
-	s.PID, s.Timeline = uint32(pid), system.Timeline
-	if err == nil {
+	s.Timeline = system.Timeline
+	if s.PID, err = postgres.BackendPID(ctx, c.conn); err == nil {
 		err = c.enableFailover(ctx, slot)
 	}
 	if err == nil {
