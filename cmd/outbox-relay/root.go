@@ -45,6 +45,7 @@ func (a *app) rootCommand() *cobra.Command {
 		a.initCommand(),
 		a.runCommand(),
 		a.statusCommand(),
+		a.parkedCommand(),
 		a.recoverCommand(),
 		a.replayCommand(),
 		a.teardownCommand(),

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 	"golang.org/x/time/rate"
 
 	"github.com/outbox-relay/outbox-relay/internal/config"
@@ -92,22 +91,12 @@ func (l *Lot) settledCount() int64 {
 func (l *Lot) insert(ctx context.Context, refusals []sink.Refusal, transaction int64) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	var batch pgx.Batch
 	var added []*event.Refusal
-	for i := range refusals {
-		refusal := &refusals[i].Refusal
-		query, err := queueInsert(&batch, l.cfg.Name, refusal, transaction)
-		if err != nil {
-			return err
-		}
-		query.Exec(func(tag pgconn.CommandTag) error {
-			if tag.RowsAffected() > 0 {
-				added = append(added, refusal)
-			}
-			return nil
-		})
-	}
-	if err := l.do(ctx, func(ctx context.Context, conn *pgx.Conn) error { return conn.SendBatch(ctx, &batch).Close() }); err != nil {
+	err := l.do(ctx, func(ctx context.Context, conn *pgx.Conn) (err error) {
+		added, err = insertNew(ctx, conn, l.cfg.Name, refusals, transaction)
+		return err
+	})
+	if err != nil {
 		return err
 	}
 	for _, refusal := range added {
@@ -115,13 +104,29 @@ func (l *Lot) insert(ctx context.Context, refusals []sink.Refusal, transaction i
 		if transaction != 0 {
 			l.unsettled++
 		}
-		if refusal.Reason != event.Behind && l.logRate.Allow() {
-			slog.Warn("parked an event; later ones of its key wait behind it",
-				"id", string(refusal.Record.ID()), "topic", refusal.Record.Topic, "reason", refusal.Reason, "detail", refusal.Detail)
-		}
+		l.log(refusal)
 	}
 	l.report(l.summary.Count, l.summary.Oldest)
 	return nil
+}
+
+func (l *Lot) log(refusal *event.Refusal) {
+	if refusal.Reason != event.Behind && l.logRate.Allow() {
+		slog.Warn("parked an event; later ones of its key wait behind it",
+			"id", string(refusal.Record.ID()), "topic", refusal.Record.Topic, "reason", refusal.Reason, "detail", refusal.Detail)
+	}
+}
+
+// remove forgets events that Kafka has confirmed, which makes room at once. Their keys stay held until Sync.
+func (l *Lot) remove(ctx context.Context, positions []int64) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.do(ctx, func(ctx context.Context, conn *pgx.Conn) error {
+		tag, err := conn.Exec(ctx, "DELETE FROM outbox_relay.parked WHERE relay = $1 AND position = ANY ($2)", l.cfg.Name, positions)
+		l.summary.Count -= tag.RowsAffected()
+		l.report(l.summary.Count, l.summary.Oldest)
+		return err
+	})
 }
 
 // Settle keeps the events that were parked during a Kafka transaction that has committed, and forgets those of any

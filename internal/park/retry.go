@@ -24,7 +24,7 @@ const (
 // They go through a sink of their own, made from options, while live goes on holding their keys.
 func (l *Lot) Retry(ctx context.Context, live *sink.Sink, options sink.Options) error {
 	var due time.Time
-	limits := map[string]string{}
+	sizes := newSizeCheck(options)
 	return retry.Every(ctx, requestPoll, func() error {
 		if l.count() == 0 {
 			return nil
@@ -37,9 +37,9 @@ func (l *Lot) Retry(ctx context.Context, live *sink.Sink, options sink.Options) 
 			return err
 		}
 		if asked != done {
-			clear(limits)
+			sizes.forget()
 		}
-		if err := l.drain(ctx, live, options, limits); err != nil {
+		if err := l.drain(ctx, live, options, sizes); err != nil {
 			return err
 		}
 		if due = time.Now().Add(l.cfg.Parking.RetryInterval); asked == done {
@@ -52,15 +52,15 @@ func (l *Lot) Retry(ctx context.Context, live *sink.Sink, options sink.Options) 
 	})
 }
 
-// drain runs rounds for as long as they send something.
-func (l *Lot) drain(ctx context.Context, live *sink.Sink, options sink.Options, limits map[string]string) error {
+// drain runs rounds for as long as they send something and leave something.
+func (l *Lot) drain(ctx context.Context, live *sink.Sink, options sink.Options, sizes *sizeCheck) error {
 	total := 0
-	for sent := smallRound; sent > 0 && l.count() > 0; total += sent {
+	for sent := smallRound; sent > 0 && (l.count() > 0 || live.Holds()); total += sent {
 		resume := func() {}
 		if sent < smallRound {
 			resume = pause(ctx, live)
 		}
-		r := round{lot: l, options: options, limits: limits}
+		r := round{lot: l, options: options, sizes: sizes}
 		err := r.run(ctx)
 		if sent = r.sent; err == nil || errors.Is(err, errKafkaSilent) {
 			err = l.Sync(ctx, live)

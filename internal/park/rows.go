@@ -3,7 +3,6 @@ package park
 
 import (
 	"context"
-	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"time"
@@ -22,42 +21,21 @@ type Event struct {
 	ParkedAt time.Time
 }
 
-const insertSQL = `
-INSERT INTO outbox_relay.parked (relay, digest, event_id, topic, key, value, headers, record_time, placement_rule, placement_value,
-                                 source_row, reason, detail, committed_at, transaction)
-VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, nullif($15::bigint, 0))
-ON CONFLICT (relay, digest) DO NOTHING`
-
-// queueInsert adds the statement that parks an event, unless that very event is parked already.
-func queueInsert(batch *pgx.Batch, relay string, refusal *event.Refusal, transaction int64) (*pgx.QueuedQuery, error) {
-	record := &refusal.Record
-	headers, err := json.Marshal(record.Headers)
-	var source []byte
-	if err == nil && refusal.Source != nil {
-		source, err = json.Marshal(refusal.Source)
-	}
-	digest := sha256.New()
-	for _, part := range [][]byte{[]byte(record.Topic), record.Key, record.Value, headers, source} {
-		_, _ = fmt.Fprintf(digest, "%t %d:", part == nil, len(part))
-		digest.Write(part)
-	}
-	return batch.Queue(insertSQL, relay, digest.Sum(nil), record.ID(), append([]byte{}, record.Topic...), record.Key, record.Value, headers,
-		pgtype.Timestamptz{Time: record.Timestamp, Valid: !record.Timestamp.IsZero()}, int16(record.Placement.Rule), int64(record.Placement.Value),
-		source, refusal.Reason, postgres.Text(refusal.Detail), refusal.Committed, transaction), err
-}
-
 // Load reads whole events, in order. The condition follows WHERE; $1 is the relay's name, and args go on from $2.
 func Load(ctx context.Context, db postgres.Querier, relay, condition string, args ...any) ([]Event, error) {
 	rows, _ := db.Query(ctx, `
 		SELECT position, topic, key, value, headers, record_time, placement_rule, placement_value, source_row, reason, detail, committed_at, parked_at
 		FROM outbox_relay.parked WHERE relay = $1 AND `+condition+` ORDER BY position`, append([]any{relay}, args...)...)
 	events, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (e Event, err error) {
-		var topic []byte
+		var topic, headers []byte
 		var timestamp pgtype.Timestamptz
 		record := &e.Record
-		err = row.Scan(&e.Position, &topic, &record.Key, &record.Value, &record.Headers, &timestamp,
+		err = row.Scan(&e.Position, &topic, &record.Key, &record.Value, &headers, &timestamp,
 			&record.Placement.Rule, &record.Placement.Value, &e.Source, &e.Reason, &e.Detail, &e.Committed, &e.ParkedAt)
 		record.Topic, record.Timestamp = string(topic), timestamp.Time
+		if err == nil {
+			err = json.Unmarshal(headers, &record.Headers)
+		}
 		return e, err
 	})
 	if err != nil {

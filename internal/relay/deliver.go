@@ -23,6 +23,9 @@ func (a *attempt) deliver(ctx context.Context) error {
 	if err := a.lot.Settle(ctx, last.Transaction); err != nil {
 		return err
 	}
+	if err := a.lot.Remap(ctx); err != nil {
+		return err
+	}
 	return sink.Run(ctx, options, func(ctx context.Context, live *sink.Sink) error {
 		if err := a.lot.Sync(ctx, live); err != nil {
 			return err

@@ -82,6 +82,13 @@ func (s *Sink) Hold(stored []event.OrderKey) {
 	s.held = held
 }
 
+// Holds reports whether the events of any key go to the Parker.
+func (s *Sink) Holds() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.held) > 0
+}
+
 // Pause blocks Append until resume is called.
 func (s *Sink) Pause() (resume func()) {
 	set := func(paused bool) {

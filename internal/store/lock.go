@@ -42,6 +42,9 @@ func Open(ctx context.Context, cfg *config.Config) (*Session, error) {
 		"idle_session_timeout":                evict,
 		"idle_in_transaction_session_timeout": evict,
 		"tcp_user_timeout":                    evict,
+		// The idle timeouts do not run in the middle of a request, and tcp_user_timeout needs a packet to go unanswered.
+		"tcp_keepalives_idle":     "2",
+		"tcp_keepalives_interval": "2",
 		// Waiting behind a migration would leave the session unable to do its other work.
 		"lock_timeout":       "2s",
 		"synchronous_commit": "on",

@@ -39,7 +39,8 @@ CREATE TABLE outbox_relay.parked (
     topic           bytea NOT NULL,
     key             bytea,
     value           bytea,
-    headers         jsonb NOT NULL,
+    -- JSON, as bytes: a name may hold what jsonb or the database's encoding cannot.
+    headers         bytea NOT NULL,
     record_time     timestamptz,
     placement_rule  smallint NOT NULL,
     placement_value bigint NOT NULL,

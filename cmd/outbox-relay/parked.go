@@ -1,0 +1,167 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/outbox-relay/outbox-relay/internal/config"
+	"github.com/outbox-relay/outbox-relay/internal/event"
+	"github.com/outbox-relay/outbox-relay/internal/park"
+)
+
+func (a *app) parkedCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "parked",
+		Short: "Look at, retry or discard the events that Kafka will not take",
+		Long: "A parked event holds back its own key and nothing else. The relay retries it by itself,\n" +
+			"so fixing the cause is enough. These commands work while relays run.",
+		Example: "  outbox-relay parked list --config relay.yaml",
+		Args:    cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error {
+			return config.Errorf("choose one of parked list, show, retry and discard")
+		},
+	}
+	command.AddCommand(a.parkedListCommand(), a.parkedShowCommand(), a.parkedRetryCommand(), a.parkedDiscardCommand())
+	return command
+}
+
+func (a *app) atDesk(cmd *cobra.Command, work func(context.Context, *park.Desk) error) error {
+	cfg, err := a.load(config.ForRelay)
+	if err != nil {
+		return err
+	}
+	desk, err := park.OpenDesk(cmd.Context(), cfg)
+	if err != nil {
+		return err
+	}
+	defer desk.Close()
+	return work(cmd.Context(), desk)
+}
+
+func (a *app) parkedListCommand() *cobra.Command {
+	var filter park.Filter
+	reasons := []event.Reason{event.TooLarge, event.InvalidRecord, event.TopicMissing, event.TopicForbidden, event.UnusableRow, event.Behind}
+	command := &cobra.Command{
+		Use:     "list",
+		Short:   "List parked events, oldest first",
+		Example: "  outbox-relay parked list --reason too_large --config relay.yaml",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if filter.Limit < 0 {
+				return config.Errorf("--limit is negative: give a number of events, or 0 for all")
+			}
+			if filter.Reason != "" && !slices.Contains(reasons, filter.Reason) {
+				return config.Errorf("--reason %q is unknown: choose one of %s", filter.Reason, reasons)
+			}
+			return a.atDesk(cmd, func(ctx context.Context, desk *park.Desk) error {
+				entries, err := desk.List(ctx, filter)
+				if err != nil {
+					return err
+				}
+				summary, err := desk.Summarize(ctx)
+				if err != nil {
+					return err
+				}
+				return a.print(park.ListReport(summary, entries))
+			})
+		},
+	}
+	command.Flags().IntVar(&filter.Limit, "limit", 100, "list at most `N` events, or all if 0")
+	command.Flags().StringVar(&filter.Topic, "topic", "", "list only the events of this `TOPIC`")
+	command.Flags().StringVar((*string)(&filter.Reason), "reason", "", "list only the events parked for this `REASON`")
+	return command
+}
+
+const positionHelp = "choose an event by its `POSITION` in the list, if its id is missing or shared"
+
+func (a *app) parkedShowCommand() *cobra.Command {
+	var positions []int64
+	var payload bool
+	command := &cobra.Command{
+		Use:     "show EVENT_ID",
+		Short:   "Show one parked event",
+		Example: "  outbox-relay parked show 3f0c5a52-8c1e-4f4b-9d55-0d1c6a0e7b21 --payload --config relay.yaml",
+		RunE: func(cmd *cobra.Command, ids []string) error {
+			if len(ids)+len(positions) != 1 {
+				return config.Errorf("name one event, by its id or with --position: see `outbox-relay parked list`")
+			}
+			return a.atDesk(cmd, func(ctx context.Context, desk *park.Desk) error {
+				entries, err := desk.Find(ctx, park.Choice{IDs: ids, Positions: positions})
+				var whole *park.Event
+				if err == nil && payload {
+					whole, err = desk.Load(ctx, entries[0].Position)
+				}
+				if err != nil {
+					return err
+				}
+				return a.print(park.EventReport(entries[0], whole))
+			})
+		},
+	}
+	command.Flags().Int64SliceVar(&positions, "position", nil, positionHelp)
+	command.Flags().BoolVar(&payload, "payload", false, "show the payload and the headers too")
+	return command
+}
+
+func (a *app) parkedRetryCommand() *cobra.Command {
+	var timeout time.Duration
+	command := &cobra.Command{
+		Use:     "retry",
+		Short:   "Have the leader offer the parked events to Kafka now",
+		Long:    "Retry waits for the leader's answer, and exits with 1 if any event is still parked.",
+		Example: "  outbox-relay parked retry --config relay.yaml",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return a.atDesk(cmd, func(ctx context.Context, desk *park.Desk) error {
+				published, err := desk.Retry(ctx, timeout)
+				if err != nil {
+					return err
+				}
+				remaining, err := desk.Summarize(ctx)
+				if err != nil {
+					return err
+				}
+				if err := a.print(park.RetryReport(published, remaining)); err != nil || remaining.Count == 0 {
+					return err
+				}
+				return errors.New("events are still parked: `outbox-relay parked list` says why")
+			})
+		},
+	}
+	command.Flags().DurationVar(&timeout, "timeout", 2*time.Minute, "how long to wait for the leader")
+	return command
+}
+
+func (a *app) parkedDiscardCommand() *cobra.Command {
+	var positions []int64
+	var note string
+	command := &cobra.Command{
+		Use:   "discard EVENT_ID...",
+		Short: "Give up parked events, so that those behind them go out",
+		Long: "A discarded event is never published. The table outbox_relay.discarded records it, without its payload.\n" +
+			"If any id is not that of a parked event, nothing is discarded.",
+		Example: "  outbox-relay parked discard 3f0c5a52-8c1e-4f4b-9d55-0d1c6a0e7b21 --note 'sent again as a link' --config relay.yaml",
+		RunE: func(cmd *cobra.Command, ids []string) error {
+			if len(ids)+len(positions) == 0 {
+				return config.Errorf("name the events to discard by their ids: see `outbox-relay parked list`")
+			}
+			return a.atDesk(cmd, func(ctx context.Context, desk *park.Desk) error {
+				entries, err := desk.Find(ctx, park.Choice{IDs: ids, Positions: positions})
+				if err == nil {
+					entries, err = desk.Discard(ctx, entries, note)
+				}
+				if err != nil {
+					return err
+				}
+				return a.print(park.DiscardReport(entries))
+			})
+		},
+	}
+	command.Flags().Int64SliceVar(&positions, "position", nil, positionHelp)
+	command.Flags().StringVar(&note, "note", "", "`TEXT` for the record, such as why")
+	return command
+}
