@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"regexp"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -133,13 +134,12 @@ func (k secureKafka) testWrongSettings(t *testing.T) {
 	}
 }
 
-// Both directions keep flowing, with no repeat and no rebalance, while several logins run out.
+// Both directions keep flowing, with no repeat and no broken connection, while several logins run out.
 func (k secureKafka) testExpiry(t *testing.T) {
 	f := k.setup(t, "LOGIN", plainLogin)
 	f.config = f.config.With(bed.Config{"inbox.consumer": f.name, "inbox.topics": []string{f.topic}})
 	f.mustRun("init", "--inbox")
-	f.start()
-	copier := f.startInbox()
+	relay, copier := f.start(), f.startInbox()
 	count := 0
 	for started := time.Now(); time.Since(started) < 3*loginLifetime; time.Sleep(200 * time.Millisecond) {
 		count += len(f.insert(1, "order-1"))
@@ -147,8 +147,8 @@ func (k secureKafka) testExpiry(t *testing.T) {
 	f.assertDeliveredOnce()
 	f.db.Await("SELECT count(*) = $1 FROM inbox", count)
 	// A starved process can still miss one expiry, but it does not miss them all.
-	if joins := strings.Count(copier.Log(), "joined the consumer group"); joins > 2 {
-		t.Errorf("the inbox joined its group %d times", joins)
+	if broken := regexp.MustCompile(`(?m)^.*(EOF|connection reset).*$`).FindAllString(relay.Log()+copier.Log(), -1); len(broken) > 1 {
+		t.Errorf("the broker hung up on expired logins: %q", broken)
 	}
 }
 
