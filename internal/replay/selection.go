@@ -6,18 +6,15 @@ import (
 	"io"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 	"unicode/utf8"
 
-	"github.com/jackc/pgx/v5/pgtype"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
 	"github.com/outbox-relay/outbox-relay/internal/config"
 	"github.com/outbox-relay/outbox-relay/internal/event"
-	"github.com/outbox-relay/outbox-relay/internal/postgres"
 	"github.com/outbox-relay/outbox-relay/internal/route"
 	"github.com/outbox-relay/outbox-relay/internal/table"
 )
@@ -72,7 +69,7 @@ func (s Selection) bind(cfg *config.Config, t *table.Table, router *route.Router
 	}
 	id, _ := t.Column(cfg.Outbox.Columns.ID)
 	for _, typed := range s.IDs {
-		canonical, err := canonical(id, typed)
+		canonical, err := id.Canonical(typed)
 		if err != nil {
 			return nil, config.Errorf("the id %w", err)
 		}
@@ -104,7 +101,7 @@ func (f *filter) bindKeys(keys []string, cfg *config.Config, t *table.Table, rou
 	for i, typed := range keys {
 		var key []byte
 		var err error
-		if values[i], err = canonical(column, typed); err == nil {
+		if values[i], err = column.Canonical(typed); err == nil {
 			key, err = router.Key(values[i])
 		}
 		if err != nil {
@@ -116,42 +113,10 @@ func (f *filter) bindKeys(keys []string, cfg *config.Config, t *table.Table, rou
 	return nil
 }
 
-// comparableAs names the types whose values a record shows as they are typed, with the type to compare them as.
-var comparableAs = map[uint32]string{
-	pgtype.UUIDOID: "uuid", pgtype.TextOID: "text", pgtype.VarcharOID: "text",
-	pgtype.Int2OID: "bigint", pgtype.Int4OID: "bigint", pgtype.Int8OID: "bigint",
-}
-
-// canonical spells a typed value as Postgres prints it.
-func canonical(column table.Column, typed string) (string, error) {
-	switch comparableAs[column.Type] {
-	case "uuid":
-		var id pgtype.UUID
-		if id.Scan(typed) != nil {
-			return "", fmt.Errorf("%.80q is not a UUID, which column %q holds", typed, column.Name)
-		}
-		return id.String(), nil
-	case "bigint":
-		number, err := strconv.ParseInt(typed, 10, 64)
-		if err != nil {
-			return "", fmt.Errorf("%.80q is not an integer, which column %q holds", typed, column.Name)
-		}
-		return strconv.FormatInt(number, 10), nil
-	default:
-		return typed, nil
-	}
-}
-
 func (f *filter) narrow(column table.Column, values []string) {
-	as := comparableAs[column.Type]
-	if as == "" || len(values) == 0 {
-		return
+	if len(values) > 0 {
+		f.conditions = append(f.conditions, column.MayBeSQL(values...))
 	}
-	literals := make([]string, len(values))
-	for i, value := range values {
-		literals[i] = postgres.Literal(value)
-	}
-	f.conditions = append(f.conditions, fmt.Sprintf("%s = ANY (ARRAY[%s]::%s[])", postgres.Identifier(column.Name), strings.Join(literals, ","), as))
 }
 
 func (f *filter) matches(record *event.Record) bool {
