@@ -2,7 +2,6 @@ package torture
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -44,7 +43,7 @@ type load struct {
 	world     *world
 	pace      *rate.Limiter
 	committed atomic.Int64
-	lastError atomic.Pointer[error]
+	lastError atomic.Value
 	stopped   atomic.Bool
 	running   sync.WaitGroup
 }
@@ -59,21 +58,15 @@ func startLoad(w *world, seed uint64, eventsPerSecond float64) *load {
 	return l
 }
 
-// finish writes at full speed until enough events are committed, and stops.
-func (l *load) finish(events int64) {
-	l.pace.SetLimit(rate.Inf)
-	for done := l.committed.Load(); done < events && !l.world.t.Failed(); done = l.committed.Load() {
-		bed.Retry(l.world.t, func() error {
-			if l.committed.Load() > done {
-				return nil
-			}
-			if cause := l.lastError.Load(); cause != nil {
-				return fmt.Errorf("the writers commit nothing: %w", *cause)
-			}
-			return errors.New("the writers are blocked")
-		})
-	}
-	l.stop()
+// awaitCommit fails the run if the writers have stopped getting through.
+func (l *load) awaitCommit() {
+	before := l.committed.Load()
+	bed.Retry(l.world.t, func() error {
+		if l.committed.Load() > before {
+			return nil
+		}
+		return fmt.Errorf("the writers commit nothing; their last error: %v", l.lastError.Load())
+	})
 }
 
 func (l *load) stop() {
@@ -86,7 +79,7 @@ func (l *load) write(random *rand.Rand) {
 		tx := planTransaction(random)
 		time.Sleep(l.pace.ReserveN(time.Now(), min(tx.committedEvents(), largestStep)).Delay())
 		if err := l.run(tx); err != nil {
-			l.lastError.Store(&err)
+			l.lastError.Store(err.Error())
 			time.Sleep(50 * time.Millisecond)
 			continue
 		}
@@ -146,7 +139,7 @@ func planTransaction(random *rand.Rand) transaction {
 	tx := transaction{rollBack: oneIn(10)}
 	// Locking in ascending order rules out deadlocks.
 	for _, key := range slices.Sorted(slices.Values(random.Perm(keys)[:1+random.IntN(3)])) {
-		s := step{key: key, events: 1 + random.IntN(30), padding: random.IntN(100), savepoint: oneIn(3)}
+		s := step{key: key, events: 1 + random.IntN(50), padding: random.IntN(100), savepoint: oneIn(3)}
 		s.undo = s.savepoint && oneIn(3)
 		switch {
 		case oneIn(4):

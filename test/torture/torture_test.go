@@ -68,20 +68,21 @@ func TestTorture(t *testing.T) {
 }
 
 func torture(t *testing.T, profile profile, seed uint64) {
-	size, kinds := size{*faults, *events, 3000}, slices.Concat(commonFaults, profile.faults)
+	size, kinds := size{*faults, *events, 3500}, slices.Concat(commonFaults, profile.faults)
 	if !*full {
-		size.faults, size.events, size.eventsPerSecond = 10, 2000, 250
+		size.faults, size.events, size.eventsPerSecond = 10, 1000, 250
 		kinds = slices.DeleteFunc(kinds, func(f fault) bool { return f.fullOnly })
 	}
 	w := newWorld(newJournal(t), profile)
 	started := time.Now()
 	load := startLoad(w, seed, size.eventsPerSecond)
 	schedule := newSchedule(seed, kinds)
-	for schedule.injected < size.faults && !t.Failed() {
+	for (schedule.injected < size.faults || load.committed.Load() < size.events) && !t.Failed() {
 		schedule.playRound(w)
 		w.awaitRecovery()
+		load.awaitCommit()
 	}
-	load.finish(size.events)
+	load.stop()
 	t.Logf("%s in %s", schedule, time.Since(started).Round(time.Second))
 	w.judge(t)
 }
