@@ -13,7 +13,8 @@ import (
 )
 
 func (a *app) runCommand() *cobra.Command {
-	return &cobra.Command{
+	var stayUp bool
+	command := &cobra.Command{
 		Use:   "run",
 		Short: "Relay events until stopped",
 		Long: "Run publishes the outbox table's rows to Kafka, and outlasts any outage of either side.\n" +
@@ -21,11 +22,13 @@ func (a *app) runCommand() *cobra.Command {
 			"SIGTERM finishes the transaction under way, flushes and acknowledges.",
 		Example: "  outbox-relay run --config relay.yaml",
 		Args:    cobra.NoArgs,
-		RunE:    func(cmd *cobra.Command, _ []string) error { return a.run(cmd.Context()) },
+		RunE:    func(cmd *cobra.Command, _ []string) error { return a.run(cmd.Context(), stayUp) },
 	}
+	command.Flags().BoolVar(&stayUp, "stay-up", false, "for a sidecar: once the config is loaded, wait and retry where run would exit")
+	return command
 }
 
-func (a *app) run(ctx context.Context) error {
+func (a *app) run(ctx context.Context, stayUp bool) error {
 	cfg, err := a.load(config.ForRelay)
 	if err != nil {
 		return err
@@ -37,5 +40,8 @@ func (a *app) run(ctx context.Context) error {
 		return err
 	}
 	defer stop()
+	if stayUp {
+		return runStayingUp(ctx, cfg, state)
+	}
 	return relay.Run(ctx, cfg, state)
 }
