@@ -50,6 +50,7 @@ func (a *app) rootCommand() *cobra.Command {
 		a.replayCommand(),
 		a.teardownCommand(),
 		a.importCommand(),
+		a.healthCommand(),
 		a.versionCommand(),
 	)
 	return root

@@ -46,8 +46,7 @@ func (c *Config) validate(use Use) (err error) {
 	c.Source.validate(&v)
 	c.Parking.validate(&v)
 	c.Inbox.validate(&v, use)
-	_, isAddress := portOf(c.HTTP.Listen)
-	v.check(isAddress, "http.listen", "is %q: write host:port, such as 127.0.0.1:9717, or :9717 for every interface", c.HTTP.Listen)
+	c.HTTP.validate(&v)
 	v.oneOf("log.level", strings.ToLower(c.Log.Level), "debug", "info", "warn", "error")
 	v.oneOf("log.format", c.Log.Format, "text", "json")
 	v.check(c.Outbox.Columns.Seq != "", "outbox.columns.seq", "is empty: name a column, or leave the key out")
@@ -167,6 +166,11 @@ func (i Inbox) validate(v *checker, use Use) {
 	}
 	v.check(i.Window > 0, "inbox.window", notOff, "30d")
 	v.check(i.IDHeader != "", "inbox.id_header", "is empty: name the header that carries the event's id")
+}
+
+func (h HTTP) validate(v *checker) {
+	_, isAddress := portOf(h.Listen)
+	v.check(isAddress, "http.listen", "is %q: write host:port, such as 127.0.0.1:9717, or :9717 for every interface", h.Listen)
 }
 
 func portOf(address string) (uint64, bool) {
