@@ -7,13 +7,26 @@ PARALLEL ?= 12
 # Go's test cache cannot see that the relay's binary has changed.
 TEST := go test -race -count=1 -timeout=30m -parallel=$(PARALLEL)
 
-.PHONY: help bench build demo test lint torture test-matrix
+# A tag v1.2.0 gives 1.2.0, and three commits later 1.2.0+3.gabc1234.
+VERSION ?= $(shell (git describe --tags --match 'v[0-9]*' --dirty=.dirty || git describe --always --exclude '*' --dirty=.dirty | sed 's/^/0.0.0+g/') \
+	2>/dev/null | sed -E 's/^v//; s/-([0-9]+)-g/+\1.g/' | grep . || echo 0.0.0)
+BINARY ?= bin/outbox-relay
+PREFIX ?= /usr/local
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
+
+.PHONY: help bench build demo test lint torture test-matrix install dist lint-deploy
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-13s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 build: ## Build the static binary bin/outbox-relay
-	CGO_ENABLED=0 go build -o bin/outbox-relay ./cmd/outbox-relay
+	CGO_ENABLED=0 go build -ldflags '-s -w -X main.version=$(VERSION)' -o '$(BINARY)' ./cmd/outbox-relay
+
+install: build ## Install the binary, shell completions, systemd unit and docs; takes PREFIX and DESTDIR
+	scripts/package.sh install '$(BINARY)' '$(DESTDIR)$(patsubst ~/%,$(HOME)/%,$(PREFIX))'
+
+dist: build ## Build archives, .deb packages and checksums into dist/; takes PLATFORMS and VERSION
+	scripts/package.sh dist '$(BINARY)' '$(VERSION)' $(PLATFORMS)
 
 demo: ## Run the hospital under examples/ on real Postgres and Kafka, and clean up
 	@cd test && go run ./demo
@@ -21,9 +34,12 @@ demo: ## Run the hospital under examples/ on real Postgres and Kafka, and clean 
 test: ## Run all tests, on real Postgres and Kafka, with the race detector
 	@status=0; for module in $(MODULES); do (cd $$module && $(TEST) ./...) || status=1; done; exit $$status
 
-lint: ## Run gofmt, go vet and golangci-lint
+lint: lint-deploy ## Run gofmt, go vet, golangci-lint and lint-deploy
 	@lint=$$(scripts/services.sh golangci-lint) || exit; status=0; \
 	for module in $(MODULES); do (cd $$module && $$lint run ./...) || status=1; done; exit $$status
+
+lint-deploy: ## Check the files in deploy/ with Helm, promtool and Compose
+	@scripts/lint-deploy.sh
 
 torture: ## Inject 300 faults over a million events for each profile; takes PROFILE and SEED
 	cd test && go test ./torture -v -count=1 -timeout=2h -parallel=1 -run 'TestTorture/$(if $(PROFILE),^$(PROFILE)$$)' -full -seed=$(or $(SEED),0)

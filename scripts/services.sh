@@ -113,7 +113,7 @@ golangci-lint) tool golangci-lint 'golangci-lint>=2' "" ;;
 helm) tool helm kubernetes-helm "" ;;
 kustomize) tool kustomize kustomize "" ;;
 docker-compose) tool docker-compose docker-compose docker-compose ;;
-promtool) tool promtool "" prometheus ;;
+prometheus | promtool) tool "$1" "" prometheus ;;
 buildah | chromium | kcat | pgbouncer) tool "$1" "" "$1" ;;
 *) fail "unknown name '${1:-}': see the list at the end of $0" ;;
 esac

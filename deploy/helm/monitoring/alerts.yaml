@@ -1,0 +1,140 @@
+# The replicas of one relay, or of one inbox, share a job, and no other has that job in the namespace.
+groups:
+  - name: outbox-relay
+    rules:
+      # A replica that is cut off from Postgres assumes the worst, so the leader's word comes first.
+      - alert: OutboxRelayEventsLate
+        expr: |
+          (
+            max by (namespace, job) (outbox_relay_oldest_unsent_age_seconds and outbox_relay_leader == 1)
+            or max by (namespace, job) (outbox_relay_oldest_unsent_age_seconds)
+          ) > 120
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.job }}: an event may have waited {{ $value | humanizeDuration }} to reach Kafka."
+          runbook_url: docs/runbook.md#outboxrelayeventslate
+
+      # A relay that is gone has no series. It is known by its job's name, or by having been seen in the last day.
+      - alert: OutboxRelayNoLeader
+        expr: |
+          group by (namespace, job) (up{job=~".*outbox-relay"} or last_over_time(outbox_relay_leader[1d]))
+          unless on (namespace, job) outbox_relay_leader == 1
+          unless on (namespace, job) outbox_relay_mode{mode="stopped", reason="gap"}
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.job }}: no replica is relaying."
+          runbook_url: docs/runbook.md#outboxrelaynoleader
+
+      - alert: OutboxRelayStoppedAtGap
+        expr: group by (namespace, job) (outbox_relay_mode{mode="stopped", reason="gap"})
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.job }}: events may have been skipped, and the relay waits for a decision."
+          runbook_url: docs/runbook.md#outboxrelaystoppedatgap
+
+      - alert: OutboxRelayEventsParked
+        expr: |
+          (
+            max by (namespace, job) (outbox_relay_parked_events and outbox_relay_leader == 1)
+            or max by (namespace, job) (outbox_relay_parked_events)
+          ) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }}: Kafka will not take some events; {{ $value }} parked."
+          runbook_url: docs/runbook.md#outboxrelayeventsparked
+
+      - alert: OutboxRelayWALNearCap
+        expr: |
+          max by (namespace, job) (
+            outbox_relay_slot_retained_bytes / (outbox_relay_slot_retained_bytes + outbox_relay_slot_headroom_bytes)
+          ) > 0.75
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.job }}: the slot holds {{ $value | humanizePercentage }} of the WAL that Postgres allows it."
+          runbook_url: docs/runbook.md#outboxrelaywalnearcap
+
+      - alert: OutboxRelayWALGrowing
+        expr: max by (namespace, job) (outbox_relay_slot_retained_bytes unless outbox_relay_slot_headroom_bytes) > 5 * 2^30
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }}: the slot holds {{ $value | humanize1024 }}B of WAL, and Postgres sets it no cap."
+          runbook_url: docs/runbook.md#outboxrelaywalgrowing
+
+      - alert: OutboxRelayNotStreaming
+        expr: group by (namespace, job) (outbox_relay_mode{mode="poll", reason!=""})
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }}: the relay polls although it should stream."
+          runbook_url: docs/runbook.md#outboxrelaynotstreaming
+
+      # Not increase(), which misses what a process counted before its first scrape.
+      - alert: OutboxRelayKafkaLostWrites
+        expr: |
+          group by (namespace, job) (
+            outbox_relay_forgotten_writes_total > 0
+            and (
+              resets(outbox_relay_forgotten_writes_total[1h]) > 0
+              or (outbox_relay_forgotten_writes_total unless outbox_relay_forgotten_writes_total == outbox_relay_forgotten_writes_total offset 1h)
+            )
+          )
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.job }}: a broker has lost events that it had confirmed."
+          runbook_url: docs/runbook.md#outboxrelaykafkalostwrites
+
+  - name: outbox-relay-inbox
+    rules:
+      - alert: OutboxRelayInboxLagging
+        expr: max by (namespace, job) (outbox_relay_inbox_oldest_uncopied_age_seconds) > 300
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.job }}: a record has waited {{ $value | humanizeDuration }} to be copied."
+          runbook_url: docs/runbook.md#outboxrelayinboxlagging
+
+      # The lag is NaN while Kafka does not answer, and NaN passes no comparison.
+      - alert: OutboxRelayInboxDown
+        expr: |
+          group by (namespace, job) (up{job=~".*outbox-relay-inbox"} or last_over_time(outbox_relay_inbox_lag_records[1d]))
+          unless on (namespace, job) outbox_relay_inbox_lag_records >= 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.job }}: no replica is running and in touch with Kafka."
+          runbook_url: docs/runbook.md#outboxrelayinboxdown
+
+      - alert: OutboxRelayInboxTopicMissing
+        expr: max by (namespace, job) (outbox_relay_inbox_missing_topics) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }}: a topic does not exist or may not be read."
+          runbook_url: docs/runbook.md#outboxrelayinboxtopicmissing
+
+      - alert: OutboxRelayInboxRecordsRejected
+        expr: max by (namespace, job) (outbox_relay_inbox_rejected_records) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }}: some records have no event id; {{ $value }} set aside."
+          runbook_url: docs/runbook.md#outboxrelayinboxrecordsrejected
+
+      # An inbox most often finds this as it starts, before its first scrape.
+      - alert: OutboxRelayInboxRecordsExpired
+        expr: |
+          group by (namespace, job) (
+            outbox_relay_inbox_offsets_expired_total > 0
+            and (
+              resets(outbox_relay_inbox_offsets_expired_total[1h]) > 0
+              or (outbox_relay_inbox_offsets_expired_total unless outbox_relay_inbox_offsets_expired_total == outbox_relay_inbox_offsets_expired_total offset 1h)
+            )
+          )
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.job }}: Kafka deleted records before they were copied."
+          runbook_url: docs/runbook.md#outboxrelayinboxrecordsexpired

@@ -1,0 +1,221 @@
+package e2e
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/outbox-relay/outbox-relay/test/bed"
+)
+
+const (
+	alertsPath    = "deploy/helm/monitoring/alerts.yaml"
+	dashboardPath = "deploy/helm/monitoring/dashboard.json"
+)
+
+type alertRules struct {
+	Groups []struct{ Rules []alertRule }
+}
+
+type alertRule struct {
+	Alert, Expr string
+	Annotations struct {
+		Runbook string `yaml:"runbook_url"`
+	}
+}
+
+func (r alertRules) all() (rules []alertRule) {
+	for _, group := range r.Groups {
+		rules = append(rules, group.Rules...)
+	}
+	return rules
+}
+
+// prometheusServer scrapes processes and evaluates the project's alert rules.
+type prometheusServer struct {
+	t    *testing.T
+	addr string
+}
+
+func startPrometheus(t *testing.T, jobs map[string][]*bed.Relay) prometheusServer {
+	t.Helper()
+	config := fmt.Sprintf("global: {scrape_interval: 1s, evaluation_interval: 1s}\nrule_files: [%q]\nscrape_configs:\n", filepath.Join(bed.Root(t), alertsPath))
+	for job, processes := range jobs {
+		config += fmt.Sprintf("- job_name: %s\n  static_configs:\n", job)
+		for _, process := range processes {
+			config += fmt.Sprintf("  - {targets: [%q], labels: {namespace: shop}}\n", process.HTTP)
+		}
+	}
+	p := prometheusServer{t, bed.FreeAddr(t)}
+	bed.Start(t, "prometheus", exec.Command(bed.Service(t, "prometheus"), "--web.listen-address="+p.addr,
+		"--config.file="+bed.WriteFile(t, "prometheus.yaml", config), "--storage.tsdb.path="+bed.TempDir(t)))
+	return p
+}
+
+// query returns one label of each series in an expression's result, sorted.
+func (p prometheusServer) query(expr, label string) (values []string, err error) {
+	response, err := http.PostForm("http://"+p.addr+"/api/v1/query", url.Values{"query": {expr}})
+	if err != nil {
+		return nil, err
+	}
+	defer response.Body.Close()
+	var answer struct {
+		Error string
+		Data  struct {
+			Result []struct{ Metric map[string]string }
+		}
+	}
+	if err := json.NewDecoder(response.Body).Decode(&answer); err != nil || answer.Error != "" {
+		return nil, errors.Join(fmt.Errorf("%s: %s %s", expr, response.Status, answer.Error), err)
+	}
+	for _, series := range answer.Data.Result {
+		values = append(values, series.Metric[label])
+	}
+	slices.Sort(values)
+	return values, nil
+}
+
+// awaitData waits until an expression has a result, and returns it as query does.
+func (p prometheusServer) awaitData(expr, label string) (values []string) {
+	p.t.Helper()
+	bed.Retry(p.t, func() (err error) {
+		if values, err = p.query(expr, label); err == nil && len(values) == 0 {
+			return fmt.Errorf("no data for %s", expr)
+		}
+		return err
+	})
+	return values
+}
+
+// awaitAlerts waits until just these alerts are pending or firing.
+func (p prometheusServer) awaitAlerts(want ...string) {
+	p.t.Helper()
+	bed.Retry(p.t, func() error {
+		got, err := p.query("ALERTS", "alertname")
+		if err == nil && !slices.Equal(got, want) {
+			return fmt.Errorf("the alerts are %v, want %v", got, want)
+		}
+		return err
+	})
+}
+
+func TestMonitoringOnRealPrometheus(t *testing.T) {
+	t.Parallel()
+	// The headroom metric needs a cap, and the budget a tracked table. Only a plain one stops at a gap.
+	postgres := bed.StartPostgres(t, bed.Settings{"max_slot_wal_keep_size": "4GB"})
+	tracked, plain := setupOn(t, postgres, sharedKafka()), setupOn(t, postgres, sharedKafka())
+	tracked.track()
+	tracked.config = tracked.config.With(bed.Config{"inbox.consumer": tracked.name, "inbox.topics": []string{tracked.topic}})
+	tracked.mustRun("init", "--inbox")
+	plain.config["http.listen"] = bed.FreeAddr(t)
+	relay, inbox := plain.start(), tracked.startInbox()
+	p := startPrometheus(t, map[string][]*bed.Relay{"tracked": {tracked.start(), tracked.start()}, "plain": {relay}, "inbox": {inbox}})
+	tracked.insert(10, "order-1")
+	p.awaitData("outbox_relay_inbox_events_copied_total == 10", "")
+	p.awaitData(`count(outbox_relay_mode{mode=~"wal|standby"}) == 3`, "")
+
+	p.assertDashboardHasData(strings.NewReplacer("$namespace", ".*", "$relay", "tracked", "$inbox", "inbox", "$__rate_interval", "1m"))
+	p.assertMetricsAreKnown()
+	p.awaitAlerts()
+
+	relay.Stop()
+	inbox.Stop()
+	p.awaitAlerts("OutboxRelayInboxDown", "OutboxRelayNoLeader")
+
+	plain.insert(10, "order-1")
+	bed.Retry(t, func() error { return plain.db.Try("SELECT pg_drop_replication_slot($1)", plain.name) })
+	plain.launch()
+	p.awaitAlerts("OutboxRelayInboxDown", "OutboxRelayStoppedAtGap")
+	p.awaitData(`ALERTS{alertname="OutboxRelayStoppedAtGap", alertstate="firing", job="plain"}`, "")
+
+	plain.mustRun("recover", "--backfill")
+	plain.assertDelivered()
+	tracked.binary.Start(t, tracked.config.With(bed.Config{"http.listen": inbox.HTTP}), "inbox")
+	p.awaitAlerts()
+
+	tracked.db.Exec(`INSERT INTO outbox (aggregatetype, aggregateid, payload) VALUES ('no topic has this name', 'order-1', '{}')`)
+	tracked.kafka.Produce(&kgo.Record{Topic: tracked.topic, Value: []byte("without an id")})
+	p.awaitAlerts("OutboxRelayEventsParked", "OutboxRelayInboxRecordsRejected")
+}
+
+var labelValuesQuery = regexp.MustCompile(`^label_values\((.*), (\w+)\)$`)
+
+func (p prometheusServer) assertDashboardHasData(variables *strings.Replacer) {
+	p.t.Helper()
+	var dashboard struct {
+		Templating struct {
+			List []struct{ Type, Query string }
+		}
+		Panels []struct {
+			Type, Title string
+			Targets     []struct{ Expr string }
+		}
+	}
+	bed.Must(p.t, json.Unmarshal([]byte(repositoryFile(p.t, dashboardPath)), &dashboard))
+	for _, variable := range dashboard.Templating.List {
+		if variable.Type != "query" {
+			continue
+		}
+		parts := labelValuesQuery.FindStringSubmatch(variables.Replace(variable.Query))
+		if slices.Contains(p.awaitData(parts[1], parts[2]), "") {
+			p.t.Errorf("%s finds series without that label", variable.Query)
+		}
+	}
+	for _, panel := range dashboard.Panels {
+		if panel.Type != "row" && len(panel.Targets) == 0 {
+			p.t.Errorf("the panel %q has no query", panel.Title)
+		}
+		for _, target := range panel.Targets {
+			p.awaitData(variables.Replace(target.Expr), "")
+		}
+	}
+}
+
+// assertMetricsAreKnown checks names, since a query for a misspelt metric is valid and an alert on it never fires.
+func (p prometheusServer) assertMetricsAreKnown() {
+	p.t.Helper()
+	served := p.awaitData(`group by (__name__) ({__name__=~"outbox_relay_.+"})`, "__name__")
+	for _, rule := range decodeYAML[alertRules](p.t, repositoryFile(p.t, alertsPath))[0].all() {
+		_, err := p.query(rule.Expr, "")
+		bed.Must(p.t, err)
+	}
+	for _, name := range regexp.MustCompile(`outbox_relay_\w+`).FindAllString(repositoryFile(p.t, alertsPath)+repositoryFile(p.t, dashboardPath), -1) {
+		if !slices.Contains(served, name) {
+			p.t.Errorf("a rule or panel uses %s, which no process serves", name)
+		}
+	}
+	page := repositoryFile(p.t, "docs/monitoring.md")
+	prefixOrHistogramPart := regexp.MustCompile(`^outbox_relay_|_(bucket|count|sum)$`)
+	for _, name := range served {
+		if rows := strings.Count(page, "\n| `"+prefixOrHistogramPart.ReplaceAllString(name, "")+"` |"); rows != 1 {
+			p.t.Errorf("docs/monitoring.md has %d rows for %s", rows, name)
+		}
+	}
+}
+
+func TestEveryAlertIsDocumentedAndTested(t *testing.T) {
+	t.Parallel()
+	for _, rule := range decodeYAML[alertRules](t, repositoryFile(t, alertsPath))[0].all() {
+		anchor := "runbook.md#" + strings.ToLower(rule.Alert)
+		if rule.Annotations.Runbook != "docs/"+anchor {
+			t.Errorf("%s links to %s", rule.Alert, rule.Annotations.Runbook)
+		}
+		for path, text := range map[string]string{
+			"docs/runbook.md": "\n## " + rule.Alert + "\n", "docs/monitoring.md": anchor, "deploy/alerts_test.yaml": `alertname="` + rule.Alert + `"`,
+		} {
+			if !strings.Contains(repositoryFile(t, path), text) {
+				t.Errorf("%s lacks %q", path, text)
+			}
+		}
+	}
+}
