@@ -34,6 +34,8 @@ type Slot struct {
 	Lag, Retained int64
 	// Headroom is how much more WAL it may keep before Postgres invalidates it, or -1 if there is no cap.
 	Headroom int64
+	// Cap is how much WAL it may keep in all, or 0 if there is no cap. It can be past that until the next checkpoint.
+	Cap int64
 }
 
 // ReadSlot looks a slot up. It calls a WAL function only if the slot exists.
@@ -44,9 +46,10 @@ func ReadSlot(ctx context.Context, db postgres.Querier, name string) (Slot, erro
 		SELECT database IS DISTINCT FROM current_database(), coalesce(plugin, ''), two_phase, to_jsonb(s) @> '{"failover": true}',
 		       wal_status IS NOT DISTINCT FROM 'lost' OR to_jsonb(s) ->> 'invalidation_reason' IS NOT NULL, coalesce(active_pid, 0),
 		       coalesce(confirmed_flush_lsn - '0/0', 0), greatest(pg_current_wal_lsn() - confirmed_flush_lsn, 0),
-		       greatest(pg_current_wal_lsn() - restart_lsn, 0), coalesce(safe_wal_size, -1)
+		       greatest(pg_current_wal_lsn() - restart_lsn, 0), CASE WHEN safe_wal_size < 0 THEN 0 ELSE coalesce(safe_wal_size, -1) END,
+		       coalesce(pg_current_wal_lsn() - restart_lsn + safe_wal_size, 0)
 		FROM pg_replication_slots s WHERE slot_name = $1`, name).
-		Scan(&s.Foreign, &s.Plugin, &s.TwoPhase, &s.Failover, &s.Invalid, &s.ActivePID, &s.Confirmed, &s.Lag, &s.Retained, &s.Headroom)
+		Scan(&s.Foreign, &s.Plugin, &s.TwoPhase, &s.Failover, &s.Invalid, &s.ActivePID, &s.Confirmed, &s.Lag, &s.Retained, &s.Headroom, &s.Cap)
 	if errors.Is(err, pgx.ErrNoRows) {
 		return Slot{Name: name}, nil
 	}

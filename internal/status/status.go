@@ -141,9 +141,7 @@ func (g *gathering) readSlot(ctx context.Context) error {
 	if budget := relay.Budget(g.cfg, g.table); budget >= 0 {
 		g.Slot.Budget = config.Size(budget)
 	}
-	if slot.Headroom >= 0 {
-		g.Slot.Cap = config.Size(slot.Retained + slot.Headroom)
-	}
+	g.Slot.Cap = config.Size(slot.Cap)
 	return nil
 }
 

@@ -219,3 +219,29 @@ func TestEveryAlertIsDocumentedAndTested(t *testing.T) {
 		}
 	}
 }
+
+// Postgres invalidates a slot only at a checkpoint. Until then the alert on the cap must not lose its metric.
+func TestHeadroomIsZeroPastTheCap(t *testing.T) {
+	t.Parallel()
+	f := setupOn(t, bed.StartPostgres(t, bed.Settings{"max_slot_wal_keep_size": "16MB", "checkpoint_timeout": "1h"}), sharedKafka())
+	link := f.kafkaLink()
+	relay := f.start()
+	relay.WaitMetric("slot_headroom_bytes", bed.AtLeast(1))
+	link.Cut()
+	for range 3 {
+		f.insert(1, "order-1")
+		f.db.Exec("SELECT pg_switch_wal()")
+	}
+	f.insert(1, "order-1")
+	f.db.Await("SELECT safe_wal_size < 0 FROM pg_replication_slots")
+	relay.WaitMetric("slot_headroom_bytes", bed.Is(0))
+	report, _ := reportOf[struct {
+		Slot struct {
+			Cap      int64 `json:"cap_bytes"`
+			Retained int64 `json:"retained_bytes"`
+		}
+	}](f, "status")
+	if slot := report.Slot; slot.Cap < 16<<20 || slot.Cap >= slot.Retained {
+		t.Fatalf("status reports %+v, want a slot past its cap", slot)
+	}
+}
