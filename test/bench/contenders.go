@@ -23,9 +23,9 @@ func (r *rig) config(o *outbox, name string, ts *topics) bed.Config {
 }
 
 // relay has default settings but for changes. On a plain table it adopts a slot, and on a tracked one it resumes.
-func relay(changes bed.Config) contender {
-	return contender{fmt.Sprint("relay", changes), func(r *rig, o *outbox, ts *topics) *bed.Process {
-		config := r.config(o, resident, ts)
+func relay(changes bed.Config, via path) contender {
+	return contender{fmt.Sprint("relay", changes, via), func(r *rig, o *outbox, ts *topics) *bed.Process {
+		config := r.config(o, resident, ts).With(via.open(r).relay(o))
 		if !o.tracked {
 			config = config.With(bed.Config{"name": r.copySlot(o), "postgres.publication": origin})
 		}
@@ -51,9 +51,9 @@ var (
 	})
 )
 
-func debezium(settings bed.Settings) contender {
-	return contender{fmt.Sprint("debezium", settings), func(r *rig, o *outbox, ts *topics) *bed.Process {
-		connector := o.DebeziumConnector(r.copySlot(o)).With(settings)
+func debezium(settings bed.Settings, via path) contender {
+	return contender{fmt.Sprint("debezium", settings, via), func(r *rig, o *outbox, ts *topics) *bed.Process {
+		connector := o.DebeziumConnector(r.copySlot(o)).With(settings).With(via.open(r).debezium())
 		connector["transforms.outbox.route.topic.replacement"] = ts.prefix + "${routedByValue}"
 		return r.kafka.StartDebezium(r.t, bed.DebeziumOptions{
 			Worker: r.kafka.DebeziumWorker(r.t), Connectors: []bed.Settings{connector}, FullSpeed: true,

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"fmt"
 	"time"
 
@@ -13,7 +12,8 @@ type drained struct {
 	// perSecond and cpuMicros, which is per event, leave out the first quarter.
 	perSecond, cpuMicros, peakMiB float64
 	// overall is the events a second from the start of the process.
-	overall float64
+	overall       float64
+	log, specimen string
 }
 
 type sample struct {
@@ -56,6 +56,7 @@ func (r *rig) watch(p *bed.Process, total int, pause time.Duration, count func()
 		cpuMicros: float64((last.cpu - first.cpu).Microseconds()) / events,
 		peakMiB:   float64(p.PeakRSS()) / (1 << 20),
 		overall:   float64(total) / last.at.Sub(start.at).Seconds(),
+		log:       p.Log(),
 	}
 }
 
@@ -65,30 +66,44 @@ func (r *rig) drain(o *outbox, c contender, partitions int) drained {
 		ts := r.newTopics(o.topics, partitions)
 		outcome := r.watch(c.start(r, o, ts), o.rows, ts.pause(), ts.count)
 		ts.expect(o.rows)
+		outcome.specimen = ts.specimen(r)
 		return outcome
 	})
 }
 
-// race sets the relay against Debezium on a backlog.
-type race struct {
-	relay    bed.Config
-	debezium bed.Settings
-	// partitions is that of each topic, if not the usual.
-	partitions int
-	// The targets are ratios to Debezium's figures.
-	speed, cpu, memory target
+// rate times work that handles so many events, and returns the events a second.
+func rate(events int, work func()) float64 {
+	start := time.Now()
+	work()
+	return float64(events) / time.Since(start).Seconds()
 }
 
-func (c race) measure(r *rig, o *outbox) []figure {
-	partitions := cmp.Or(c.partitions, usualPartitions)
-	var theirs drained
-	if r.rival {
-		theirs = r.drain(o, debezium(forThroughput.With(c.debezium)), partitions)
-	}
-	ours := r.drain(o, relay(c.relay), partitions)
+// watchMetric follows a relay until one of its metrics reaches total.
+func (r *rig) watchMetric(relay *bed.Relay, metric string, total int) drained {
+	return r.watch(relay.Process, total, 100*time.Millisecond, func() int {
+		value, _ := relay.Metric(metric)
+		return int(value)
+	})
+}
+
+// beside sets a process against a yardstick that has only a rate.
+func (d drained) beside(yardstick string, perSecond float64, speed target) []figure {
 	return []figure{
-		{eventsPerSecond, ours.perSecond, rivalName, theirs.perSecond, c.speed},
-		{cpuPerEvent, ours.cpuMicros, rivalName, theirs.cpuMicros, c.cpu},
-		{peakMemory, ours.peakMiB, rivalName, theirs.peakMiB, c.memory},
+		{eventsPerSecond, d.perSecond, yardstick, perSecond, speed},
+		{Measure: cpuPerEvent, Relay: d.cpuMicros},
+		{Measure: peakMemory, Relay: d.peakMiB},
+	}
+}
+
+// tenfold compares work on ten times so many rows with the same work on those rows.
+func tenfold(rows int, work func(r *rig, rows int) drained) measurement {
+	return func(r *rig, _ *outbox) []figure {
+		const beside = "a tenth"
+		small := within(r, func(r *rig) drained { return work(r, rows) })
+		large := work(r, 10*rows)
+		return []figure{
+			{"time per event, µs", 1e6 / large.perSecond, beside, 1e6 / small.perSecond, atMost(1.3)},
+			{peakMemory, large.peakMiB, beside, small.peakMiB, atMost(1.3)},
+		}
 	}
 }

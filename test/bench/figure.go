@@ -9,12 +9,13 @@ import (
 )
 
 const (
-	eventsPerSecond = "events/s"
-	cpuPerEvent     = "CPU per event, µs"
-	peakMemory      = "peak memory, MiB"
-	delayP50        = "p50 delay, ms"
-	delayP99        = "p99 delay, ms"
-	coreShare       = "CPU, % of a core"
+	eventsPerSecond  = "events/s"
+	overallPerSecond = "events/s from the start"
+	cpuPerEvent      = "CPU per event, µs"
+	peakMemory       = "peak memory, MiB"
+	delayP50         = "p50 delay, ms"
+	delayP99         = "p99 delay, ms"
+	coreShare        = "CPU, % of a core"
 
 	rivalName = "Debezium"
 )

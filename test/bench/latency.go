@@ -19,7 +19,7 @@ const (
 	steadyRate = 500
 	steadyFor  = 20 * time.Second
 	// steadyWriters is enough that one slow commit does not hold back the next.
-	steadyWriters = 4
+	steadyWriters = 8
 	timedKey      = "timed-"
 )
 
@@ -37,6 +37,7 @@ func (r *rig) steady(c contender) delayed {
 		burst.rows, burst.perTransaction = r.scaled(100_000), 1
 		r.insert(o, burst)
 		r.watch(process, burst.rows, ts.pause(), ts.count)
+		ts.expect(burst.rows)
 		o.Exec("CHECKPOINT")
 
 		events := int(r.lasting(steadyFor).Seconds() * steadyRate)
@@ -115,9 +116,9 @@ func percentile(values []float64, percent int) float64 {
 func measureLatency(r *rig, _ *outbox) []figure {
 	var theirs delayed
 	if r.rival {
-		theirs = r.steady(debezium(forLatency))
+		theirs = r.steady(debezium(forLatency, direct))
 	}
-	ours := r.steady(relay(nil))
+	ours := r.steady(relay(nil, direct))
 	return []figure{
 		{delayP50, ours.p50, rivalName, theirs.p50, atMost(0.5)},
 		{delayP99, ours.p99, rivalName, theirs.p99, atMost(2.0 / 3)},
@@ -127,7 +128,7 @@ func measureLatency(r *rig, _ *outbox) []figure {
 
 func measureExactlyOnceLatency(r *rig, _ *outbox) []figure {
 	const beside = "at-least-once"
-	plain, ours := r.steady(relay(nil)), r.steady(relay(exactlyOnce))
+	plain, ours := r.steady(relay(nil, direct)), r.steady(relay(exactlyOnce, direct))
 	return []figure{
 		{delayP50, ours.p50, beside, plain.p50, under(6)},
 		{delayP99, ours.p99, beside, plain.p99, none},

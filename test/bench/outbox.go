@@ -17,13 +17,14 @@ type backlog struct {
 	tracked bool
 }
 
-// usual is the backlog that the others vary.
-var usual = backlog{rows: 2_000_000, size: 256, perTransaction: 100, keys: 100_000, topics: 1}
-
 // outbox is a database with an outbox table.
 type outbox struct {
 	*bed.DB
 	backlog
+	// owner ends with the database.
+	owner *rig
+	// polled is set once the resident relay has published the backlog.
+	polled *polled
 }
 
 const (
@@ -53,7 +54,7 @@ END $$`
 // newOutbox makes a database with an empty table.
 func (r *rig) newOutbox(b backlog) *outbox {
 	b.rows = r.scaled(b.rows)
-	o := &outbox{DB: r.postgres.NewDatabase(r.t), backlog: b}
+	o := &outbox{DB: r.postgres.NewDatabase(r.t), backlog: b, owner: r}
 	if b.tracked {
 		r.binary.MustRun(r.t, r.config(o, resident, nil), "init")
 	} else {
@@ -73,9 +74,7 @@ func (r *rig) load(b backlog) *outbox {
 	// A vacuum would slow whichever contender it happened to meet.
 	o.Exec("ALTER TABLE outbox SET (autovacuum_enabled = off, toast.autovacuum_enabled = off)")
 	if b.tracked {
-		relay := r.binary.Start(r.t, r.config(o, resident, nil), "run")
-		relay.WaitMetric("mode", bed.Is(1), `mode="wal"`)
-		relay.Stop()
+		r.startStreaming(r.config(o, resident, nil)).Stop()
 	}
 	o.markOrigin()
 	r.insert(o, o.backlog)
@@ -83,6 +82,17 @@ func (r *rig) load(b backlog) *outbox {
 	o.Exec("CHECKPOINT")
 	fmt.Printf("\nloaded %s rows of %d B in %s\n", number(float64(o.rows)), o.size, time.Since(started).Round(time.Second))
 	return o
+}
+
+func (r *rig) startStreaming(config bed.Config) *bed.Relay {
+	relay := r.binary.Start(r.t, config, "run")
+	relay.WaitMetric("mode", bed.Is(1), `mode="wal"`)
+	return relay
+}
+
+// walPosition is how many bytes of WAL the whole server has written.
+func (o *outbox) walPosition() float64 {
+	return bed.Value[float64](o.DB, "SELECT (pg_current_wal_insert_lsn() - '0/0')::float8")
 }
 
 func (o *outbox) markOrigin() {

@@ -19,6 +19,7 @@ type services struct {
 	binary   bed.Binary
 	postgres *bed.Postgres
 	kafka    *bed.Kafka
+	caFile   string
 	hardware string
 	// drains and delays keep each measurement, by what was measured, for all scenarios that compare with it.
 	drains map[string]drained
@@ -40,10 +41,19 @@ func startServices(t bed.T, opts options) *services {
 		// No checkpoint falls into a measurement.
 		"max_wal_size": "32GB", "checkpoint_timeout": "1h",
 	})
-	s.kafka = bed.StartKafka(t, bed.KafkaOptions{FullSpeed: true, Settings: bed.Settings{
-		// The first two are Kafka's own defaults, which the bed lowers.
-		"num.network.threads": "3", "num.io.threads": "8", "log.segment.delete.delay.ms": "0",
-	}})
+	certificate, key := selfSigned(t)
+	s.caFile = bed.WriteFile(t, "ca.pem", certificate)
+	s.kafka = bed.StartKafka(t, bed.KafkaOptions{
+		FullSpeed: true, Links: 1, Listeners: map[string]string{tlsListener: "SSL"},
+		Settings: bed.Settings{
+			// Kafka's own defaults, which the bed lowers.
+			"num.network.threads": "3", "num.io.threads": "8",
+			// A deleted topic frees its disk at once.
+			"log.segment.delete.delay.ms": "0",
+			"ssl.keystore.type":           "PEM",
+			"ssl.keystore.location":       bed.WriteFile(t, "broker.pem", key+certificate),
+		},
+	})
 	s.hardware = s.on(t).describeHardware()
 	s.on(t).warmBroker()
 	return s

@@ -57,6 +57,22 @@ func (ts *topics) read() (sum int) {
 	return sum
 }
 
+// specimen is the key, value and headers of the first record in the first topic's lowest partition that has any.
+func (ts *topics) specimen(r *rig) string {
+	partition, ends := int32(0), ts.ends()[ts.names[0]]
+	for int(partition) < len(ends) && ends[partition].Offset == 0 {
+		partition++
+	}
+	if int(partition) == len(ends) {
+		return ""
+	}
+	consumer := r.kafka.Connect(r.t, kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{ts.names[0]: {partition: kgo.NewOffset()}}))
+	fetches := consumer.PollRecords(ctx, 1)
+	bed.Must(r.t, fetches.Err())
+	record := fetches.Records()[0]
+	return fmt.Sprintf("%s %s %s", record.Key, record.Headers, record.Value)
+}
+
 // pause is how long to wait between counts, so that counting takes next to nothing from the contender.
 func (ts *topics) pause() time.Duration {
 	return 100*time.Millisecond + time.Duration(ts.partitions)*400*time.Microsecond

@@ -1,0 +1,91 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+
+	"github.com/outbox-relay/outbox-relay/test/bed"
+)
+
+// race sets the relay against Debezium on a backlog.
+type race struct {
+	relay    bed.Config
+	debezium bed.Settings
+	via      path
+	// partitions is that of each topic, if not the usual.
+	partitions int
+	goals
+}
+
+// goals are ratios to Debezium's figures.
+type goals struct {
+	speed, cpu, memory target
+	// orWalsender lets 90% of the walsender's own rate stand in for a speed that is missed.
+	orWalsender bool
+}
+
+func (c race) run(r *rig, o *outbox) (ours, theirs drained) {
+	partitions := cmp.Or(c.partitions, usualPartitions)
+	if r.rival {
+		theirs = r.drain(o, debezium(forThroughput.With(c.debezium), c.via), partitions)
+	}
+	return r.drain(o, relay(c.relay, c.via), partitions), theirs
+}
+
+func (g goals) judge(ours, theirs drained) []figure {
+	return []figure{
+		{eventsPerSecond, ours.perSecond, rivalName, theirs.perSecond, g.speed},
+		{cpuPerEvent, ours.cpuMicros, rivalName, theirs.cpuMicros, g.cpu},
+		{peakMemory, ours.peakMiB, rivalName, theirs.peakMiB, g.memory},
+	}
+}
+
+func (c race) measure(r *rig, o *outbox) []figure {
+	ours, theirs := c.run(r, o)
+	if r.rival && ours.specimen != theirs.specimen {
+		r.t.Fatalf("the two did not do the same work:\nrelay:    %.1000s\nDebezium: %.1000s", ours.specimen, theirs.specimen)
+	}
+	figures := c.judge(ours, theirs)
+	if c.orWalsender && figures[0].verdict() == missed {
+		figures = append(figures, r.besideWalsender(o, ours, atLeast(0.9)))
+	}
+	return figures
+}
+
+func (r *rig) besideWalsender(o *outbox, ours drained, speed target) figure {
+	return figure{eventsPerSecond, ours.perSecond, "the walsender alone", r.walsenderRate(o), speed}
+}
+
+func measureWalsender(r *rig, o *outbox) []figure {
+	return []figure{r.besideWalsender(o, r.drain(o, relay(nil, direct), usualPartitions), none)}
+}
+
+func measureOverBudget(r *rig, o *outbox) []figure {
+	var c race
+	if r.scale < 1 {
+		c.relay = bed.Config{"source.wal_budget": fmt.Sprint(r.scaled(1<<20), "KiB")}
+	}
+	ours, theirs := c.run(r, o)
+	if !strings.Contains(ours.log, "wal_budget") {
+		r.t.Fatalf("the backlog did not take the relay over its WAL budget:\n%s", ours.log)
+	}
+	// The relay sorts the backlog's keys before it sends the first event, which the first figure leaves out.
+	return append(goals{speed: atLeast(3)}.judge(ours, theirs),
+		figure{overallPerSecond, ours.overall, rivalName, theirs.overall, none})
+}
+
+// measureProxies shows how much of a slowdown under delay is the work of the proxy itself.
+func measureProxies(r *rig, o *outbox) []figure {
+	speed := func(via path) float64 { return r.drain(o, relay(nil, via), usualPartitions).perSecond }
+	return []figure{
+		{"events/s, proxy to Kafka", speed(path{toKafka: 1}), "no proxy", speed(direct), none},
+		{"events/s, proxy to Postgres", speed(path{toPostgres: 1}), "no proxy", speed(direct), none},
+	}
+}
+
+func streamRows(r *rig, rows int) drained {
+	b := usual
+	b.rows = rows
+	return r.drain(r.load(b), relay(nil, direct), usualPartitions)
+}

@@ -1,0 +1,95 @@
+package main
+
+import (
+	"bufio"
+	"encoding/binary"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgproto3"
+
+	"github.com/outbox-relay/outbox-relay/test/bed"
+)
+
+const plainCopy = "a plain COPY"
+
+// copyRate is the rows a second at which Postgres sends the columns that make up a record.
+func (r *rig) copyRate(o *outbox) float64 {
+	conn := r.connect(o.URL()).PgConn()
+	return rate(o.rows, func() {
+		tag, err := conn.CopyTo(ctx, io.Discard, "COPY outbox (id, aggregatetype, aggregateid, payload) TO STDOUT")
+		bed.Must(r.t, err)
+		if int(tag.RowsAffected()) != o.rows {
+			r.t.Fatalf("the table has %d of %d rows", tag.RowsAffected(), o.rows)
+		}
+	})
+}
+
+// walsenderRate is the inserts a second that reach a reader which only counts them. Small rows come faster
+// to a reader that lets its socket fill, and large ones to a reader that does not, so it tries both.
+func (r *rig) walsenderRate(o *outbox) (best float64) {
+	for _, rest := range []time.Duration{0, 20 * time.Millisecond} {
+		best = max(best, within(r, func(r *rig) float64 {
+			stream := bufio.NewReaderSize(restingReader{r.replicate(o), rest}, 1<<20)
+			warmUp := o.rows / 4
+			bed.Must(r.t, skipInserts(stream, warmUp))
+			return rate(o.rows-warmUp, func() { bed.Must(r.t, skipInserts(stream, o.rows-warmUp)) })
+		}))
+	}
+	return best
+}
+
+// replicate returns the bytes of a replication stream that starts before the first row.
+func (r *rig) replicate(o *outbox) io.Reader {
+	slot := r.copySlot(o)
+	conn, err := pgconn.Connect(ctx, o.URL()+"&replication=database&wal_sender_timeout=0")
+	bed.Must(r.t, err)
+	conn.Frontend().Send(&pgproto3.Query{
+		String: fmt.Sprintf("START_REPLICATION SLOT %s LOGICAL 0/0 (proto_version '1', publication_names '%s')", slot, origin),
+	})
+	bed.Must(r.t, conn.Frontend().Flush())
+	socket := conn.Conn()
+	r.t.Cleanup(func() { _ = socket.Close() })
+	bed.Must(r.t, socket.SetReadDeadline(time.Now().Add(10*time.Minute)))
+	return socket
+}
+
+type restingReader struct {
+	io.Reader
+	rest time.Duration
+}
+
+func (r restingReader) Read(buffer []byte) (int, error) {
+	n, err := r.Reader.Read(buffer)
+	if n < len(buffer)/2 {
+		time.Sleep(r.rest)
+	}
+	return n, err
+}
+
+func skipInserts(stream *bufio.Reader, count int) error {
+	// A message has a type and a length. In CopyData follow XLogData's type, three 64-bit fields and pgoutput's type.
+	const frame, kindAt = 5, 5 + 1 + 3*8
+	for count > 0 {
+		head, err := stream.Peek(frame)
+		if err != nil {
+			return err
+		}
+		size := 1 + int(binary.BigEndian.Uint32(head[1:]))
+		if head, err = stream.Peek(min(size, 512)); err != nil {
+			return err
+		}
+		switch {
+		case head[0] == 'E':
+			return fmt.Errorf("the walsender failed: %q", head[frame:])
+		case head[0] == 'd' && head[frame] == 'w' && head[kindAt] == 'I':
+			count--
+		}
+		if _, err := stream.Discard(size); err != nil {
+			return err
+		}
+	}
+	return nil
+}
