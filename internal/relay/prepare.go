@@ -115,8 +115,8 @@ func (a *attempt) chooseBackfill(ctx context.Context) (string, error) {
 		return table.Everything, err
 	}
 	caveat := ""
-	if len(a.table.Order()) == 0 {
-		caveat = "; the table has no seq, integer id or created_at, so they would not be in order"
+	if !a.table.HoldsOrder() {
+		caveat = "; they have no seq, integer id or created_at of their own, so they may not be in order"
 	}
 	return "", config.Errorf("table %s already has rows, which may have been sent long ago: set source.backfill to all to publish them, "+
 		"or to none, or pick some with source.backfill_where%s", a.table.Name, caveat)

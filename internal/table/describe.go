@@ -50,6 +50,8 @@ type Column struct {
 	// Declared differs from Type for a domain.
 	Declared  uint32
 	Generated bool
+	// Late is set if it was added with one value for all the rows that were there.
+	Late bool
 }
 
 // TrackedSQL is a condition that holds while the table with the given OID is tracked.
@@ -98,16 +100,17 @@ func Describe(ctx context.Context, db postgres.Querier, cfg *config.Config) (*Ta
 func (t *Table) readColumns(ctx context.Context, db postgres.Querier) (err error) {
 	rows, _ := db.Query(ctx, `
 		WITH RECURSIVE typed AS (
-			SELECT attnum, attname, atttypid AS declared, atttypid AS base, atttypmod AS modifier, attnotnull, attgenerated <> '' AS generated
+			SELECT attnum, attname, atttypid AS declared, atttypid AS base, atttypmod AS modifier, attnotnull, attgenerated <> '' AS generated,
+			       atthasmissing
 			FROM pg_attribute WHERE attrelid = $1 AND attnum > 0 AND NOT attisdropped
 			UNION ALL
-			SELECT attnum, attname, declared, typbasetype, typtypmod, attnotnull, generated
+			SELECT attnum, attname, declared, typbasetype, typtypmod, attnotnull, generated, atthasmissing
 			FROM typed JOIN pg_type ON oid = base AND typtype = 'd')
-		SELECT attname, base, modifier, attnotnull, declared, generated,
+		SELECT attname, base, modifier, attnotnull, declared, generated, atthasmissing,
 		       coalesce((SELECT pg_get_expr(adbin, 0) FROM pg_attrdef WHERE adrelid = $1 AND adnum = attnum AND NOT generated), '')
 		FROM typed JOIN pg_type ON oid = base AND typtype <> 'd' ORDER BY attnum`, t.OID)
 	t.Columns, err = pgx.CollectRows(rows, func(row pgx.CollectableRow) (c Column, err error) {
-		return c, row.Scan(&c.Name, &c.Type, &c.Modifier, &c.NotNull, &c.Declared, &c.Generated, &c.Default)
+		return c, row.Scan(&c.Name, &c.Type, &c.Modifier, &c.NotNull, &c.Declared, &c.Generated, &c.Late, &c.Default)
 	})
 	if err != nil {
 		return fmt.Errorf("read the columns of %s: %w", t.Name, err)
@@ -198,6 +201,14 @@ func (t *Table) Order() []string {
 		}
 	}
 	return order
+}
+
+// HoldsOrder reports whether Order tells apart even the oldest rows, which the columns that init --track adds do not.
+func (t *Table) HoldsOrder() bool {
+	return slices.ContainsFunc(t.Order(), func(name string) bool {
+		column, _ := t.Column(name)
+		return !column.Late
+	})
 }
 
 // HasCreated reports whether the table holds each row's time of creation.

@@ -29,7 +29,8 @@ func (r *Reader) List(ctx context.Context, condition, exported string) (*Listing
 		for i, name := range order {
 			order[i] = postgres.Identifier(name)
 		}
-		sql += " ORDER BY " + strings.Join(order, ", ")
+		// Among rows that tie, the place on disk is the best guess at which came first.
+		sql += " ORDER BY " + strings.Join(order, ", ") + ", ctid"
 	}
 	conn := r.conn.PgConn()
 	err := conn.Exec(ctx, importSQL(exported)+"SET LOCAL enable_seqscan = on").Close()
