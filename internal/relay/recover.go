@@ -131,9 +131,7 @@ func (a *attempt) restartPositions(ctx context.Context) error {
 		sent := []string{"true"}
 		for _, row := range rows {
 			sent = append(sent, a.table.SentSQL(row.Snapshot, row.HighSeq))
-			row.SystemID, row.LSN, row.ScanTo, row.Backfill = a.server.SystemID, 0, checkpoint.Snapshot{}, ""
-			row.Snapshot, row.Report = checkpoint.Origin(), store.Report{Mode: monitor.ModeConnecting}
-			row.NewGeneration()
+			restart(row, a.server.SystemID)
 			if _, err := store.Save(ctx, tx, row, "true"); err != nil {
 				return err
 			}
@@ -144,4 +142,15 @@ func (a *attempt) restartPositions(ctx context.Context) error {
 		_, err = a.load(ctx)
 	}
 	return err
+}
+
+// restart sets a row to owe what Relabel marks as unsent. One with no snapshot yet also owes rows that predate the tracking.
+func restart(row *store.Checkpoint, systemID int64) {
+	if row.Snapshot.IsZero() {
+		row.ScanTo, row.Backfill = checkpoint.Origin(), cmp.Or(row.Backfill, table.Everything)
+	} else {
+		row.Snapshot, row.ScanTo, row.Backfill = checkpoint.Origin(), checkpoint.Snapshot{}, ""
+	}
+	row.SystemID, row.LSN, row.Report = systemID, 0, store.Report{Mode: monitor.ModeConnecting}
+	row.NewGeneration()
 }

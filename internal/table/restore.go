@@ -20,8 +20,9 @@ func (t *Table) SentSQL(snapshot checkpoint.Snapshot, highSeq int64) string {
 
 // Relabel gives the rows that meet the condition txid 0, which checkpoint.Origin sees, and all others txid 1,
 // which every later snapshot sees. A scan from Origin then publishes just those others.
+// Rows that predate the tracking keep txid 0: they all have seq 0, so only a backfill can read them.
 func (t *Table) Relabel(ctx context.Context, tx pgx.Tx, sent string) error {
-	label := "CASE WHEN " + sent + " THEN 0 ELSE 1 END"
+	label := "CASE WHEN " + t.SeqSQL() + " = 0 OR " + sent + " THEN 0 ELSE 1 END"
 	_, err := tx.Exec(ctx, fmt.Sprintf("SET LOCAL outbox_relay.restoring = on; UPDATE %s SET %[2]s = %[3]s WHERE %[2]s <> %[3]s",
 		t.SQL(), t.TxIDSQL(), label))
 	if postgres.HasCode(err, pgerrcode.InsufficientPrivilege) {
