@@ -1,0 +1,93 @@
+package e2e
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/outbox-relay/outbox-relay/test/bed"
+)
+
+func (f *fixture) assertTornDown(rows int) {
+	f.t.Helper()
+	f.assertHolds("NOT EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = $1)", f.name)
+	for _, catalog := range []string{
+		"pg_publication", "pg_trigger", "outbox_relay.checkpoint", "outbox_relay.parked", "pg_proc WHERE pronamespace = 'outbox_relay'::regnamespace",
+	} {
+		f.assertHolds("NOT EXISTS (SELECT FROM " + catalog + ")")
+	}
+	f.assertHolds("count(*) = $1 FROM outbox", rows)
+}
+
+func TestTeardownWaitsUntilAllIsSent(t *testing.T) {
+	t.Parallel()
+	for _, kind := range []string{"plain", "streamed", "polled"} {
+		t.Run(kind, func(t *testing.T) {
+			t.Parallel()
+			f := setup(t)
+			start := f.startStreaming
+			if kind == "polled" {
+				f.config["source.mode"], start = "poll", f.start
+			}
+			if kind != "plain" {
+				f.track()
+			}
+			relay := start()
+			f.assertExits(1, "is running", "teardown", "--force")
+			relay.Stop()
+			f.insert(2, "order-1")
+			f.assertExits(1, "has unsent events", "teardown")
+
+			relay = start()
+			f.assertDeliveredOnce()
+			relay.Stop()
+			f.mustRun("teardown")
+			f.assertTornDown(2)
+			if out := f.mustRun("teardown"); !strings.Contains(out, "nothing") {
+				t.Errorf("a second teardown printed %q", out)
+			}
+		})
+	}
+}
+
+func TestTeardownGivesUpParkedEventsOnlyIfForced(t *testing.T) {
+	t.Parallel()
+	f := setupPolling(t)
+	f.track()
+	f.db.Exec("INSERT INTO outbox (aggregatetype) VALUES ('not a topic')")
+	f.assertExits(1, "has unsent events", "teardown")
+	relay := f.start()
+	relay.WaitMetric("parked_events", bed.Is(1))
+	relay.Stop()
+	f.assertExits(1, "has parked events", "teardown")
+	f.mustRun("teardown", "--force")
+	f.assertTornDown(1)
+
+	f.mustRun("init", "--track")
+	f.assertExits(2, "source.backfill", "run")
+}
+
+func TestTeardownLeavesWhatIsNotTheRelays(t *testing.T) {
+	t.Parallel()
+	f := setup(t)
+	f.db.Exec("CREATE TABLE other (n int); CREATE PUBLICATION " + f.name + " FOR ALL TABLES WITH (publish = 'insert')")
+	f.db.Exec("SELECT pg_create_logical_replication_slot($1, 'pgoutput')", f.name)
+	f.assertExits(1, "has never used slot", "teardown")
+	role := f.db.NewRole("REPLICATION")
+	f.mustRun("init", "--track", "--role", role)
+	f.startStreaming().Stop()
+	second := f.config.With(bed.Config{"name": f.name + "_b", "source.mode": "poll"})
+	poller := f.binary.Start(t, second, "run")
+	f.db.Await("SELECT bool_and(backfill IS NULL) FROM outbox_relay.checkpoint")
+	poller.Stop()
+	f.db.Exec("INSERT INTO other SELECT generate_series(1, 5000)")
+
+	f.mustRun("teardown")
+	f.assertHolds("EXISTS (SELECT FROM pg_publication) AND (SELECT count(*) = 3 FROM pg_trigger)")
+	if result := f.binary.Run(t, second.With(bed.Config{"postgres.url": f.db.URLAs(role)}), "teardown"); result.Code != 2 {
+		t.Errorf("a role that does not own the table got %+v", result)
+	}
+	f.assertHolds("count(*) = 1 FROM outbox_relay.checkpoint")
+	f.binary.MustRun(t, second, "teardown")
+	f.db.Exec("DROP PUBLICATION " + f.name)
+	f.assertTornDown(0)
+}
