@@ -25,7 +25,7 @@ func TestOldRowsCallForAChoice(t *testing.T) {
 	t.Parallel()
 	f := setup(t)
 	f.forget(f.insert(2, "order-1")...)
-	f.assertRefusedWith("already has rows", "source.backfill", "would not be in order")
+	f.assertRefusedWith("already has rows", "source.backfill", "may not be in order")
 	f.config["source.backfill_where"] = "true); DROP TABLE outbox; --"
 	f.assertRefusedWith("source.backfill_where")
 	f.config["source.backfill_where"], f.config["source.backfill"] = nil, "none"
