@@ -32,6 +32,7 @@ type span struct {
 	after, last key
 	// oldest is the earliest time of creation in it, or zero if that is unknown.
 	oldest time.Time
+	rows   int
 }
 
 // sentRows are the rows that every relay has confirmed.
@@ -123,8 +124,21 @@ func (s *sweeper) clear(ctx context.Context, rows sentRows, within span, cutoff 
 		kept = page
 	}
 	if len(kept) > 0 {
-		oldest := slices.MinFunc(kept, func(a, b row) int { return a.Created.Compare(b.Created) })
-		s.waiting = append(s.waiting, span{key{kept[0].TxID, kept[0].Seq - 1}, kept[len(kept)-1].key, oldest.Created})
+		s.keep(kept, within.after)
 	}
 	return page, len(addresses), nil
+}
+
+// keep remembers rows that were the first above a key. It tops up a span that ends there,
+// so that a trickle of rows does not leave a span for each round.
+func (s *sweeper) keep(rows []row, after key) {
+	oldest := slices.MinFunc(rows, func(a, b row) int { return a.Created.Compare(b.Created) }).Created
+	kept := span{key{rows[0].TxID, rows[0].Seq - 1}, rows[len(rows)-1].key, oldest, len(rows)}
+	if i := len(s.waiting) - 1; i >= 0 && s.waiting[i].last == after && s.waiting[i].rows+kept.rows < s.pageRows {
+		before := s.waiting[i]
+		kept.after, kept.rows = before.after, before.rows+kept.rows
+		kept.oldest = slices.MinFunc([]time.Time{before.oldest, oldest}, time.Time.Compare)
+		s.waiting = s.waiting[:i]
+	}
+	s.waiting = append(s.waiting, kept)
 }

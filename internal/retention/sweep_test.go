@@ -107,3 +107,18 @@ func TestSweepReadsLittleBesidesWhatItDeletes(t *testing.T) {
 		}
 	}
 }
+
+func TestSweepRemembersATrickleInFewSpans(t *testing.T) {
+	const rounds, page = 1000, 100
+	m, s := &model{}, sweeper{pageRows: page}
+	for i := range int64(rounds) {
+		m.insert(i+1, i)
+		m.confirmed.Xmax = i + 2
+		if err := s.sweep(t.Context(), m, m.confirmed, time.Unix(0, 0)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if len(s.waiting) > 2*rounds/page {
+		t.Errorf("it remembers %d spans", len(s.waiting))
+	}
+}

@@ -237,3 +237,19 @@ func TestUpgradeOfAPartitionedTable(t *testing.T) {
 	f.mustRun("teardown")
 	f.assertHolds("NOT EXISTS (SELECT FROM pg_trigger)")
 }
+
+func TestAnOwnerNeedsNoSuperuser(t *testing.T) {
+	t.Parallel()
+	f := setup(t)
+	owner := f.db.NewRole("REPLICATION")
+	f.db.Exec("ALTER DATABASE " + f.db.Name + " OWNER TO " + owner + "; ALTER TABLE outbox OWNER TO " + owner)
+	f.config = f.config.With(bed.Config{"postgres.url": f.db.URLAs(owner), "outbox.retention": "100ms"})
+	f.mustRun("init", "--track")
+	relay := f.startStreaming()
+	f.insert(2, "order-1")
+	f.awaitRowsLeft(0)
+	f.assertDeliveredOnce()
+	relay.Stop()
+	f.mustRun("teardown")
+	f.assertTornDown(0)
+}
