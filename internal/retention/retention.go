@@ -63,6 +63,8 @@ func (t *trimmer) connectAndTrim(ctx context.Context) error {
 	}
 	settings := postgres.Settings{"lock_timeout": "5s", "statement_timeout": "5min"}
 	maps.Copy(settings, table.ByIndex)
+	// Forcing custom plans would plan the trigger's query anew for every row. An uncached statement gets one anyway.
+	settings["plan_cache_mode"] = "auto"
 	conn, err := postgres.Connect(ctx, t.cfg.Postgres, settings, func(c *pgx.ConnConfig) {
 		// Each round's statements differ, so caching them would only fill the server's memory.
 		c.DefaultQueryExecMode = pgx.QueryExecModeDescribeExec

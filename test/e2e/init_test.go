@@ -127,6 +127,25 @@ func TestTriggersProtectUnsentRows(t *testing.T) {
 	f.db.Exec("TRUNCATE outbox")
 }
 
+func TestASentRowVouchesForNoOther(t *testing.T) {
+	t.Parallel()
+	f := setupPolling(t)
+	f.track()
+	f.insert(1, "order-1")
+	slow := f.db.Begin()
+	f.insertIn(slow, 1, "order-2")
+	f.insert(1, "order-1")
+	relay := f.start()
+	f.awaitSnapshot()
+	relay.Stop()
+	bed.Must(t, slow.Commit(t.Context()))
+	f.insert(1, "order-3")
+	for _, unsent := range []string{"order-2", "order-3"} {
+		f.assertSQLRefused("DELETE FROM outbox WHERE aggregateid IN ('order-1', '"+unsent+"')", "unsent")
+	}
+	f.db.Exec("DELETE FROM outbox WHERE aggregateid = 'order-1'")
+}
+
 func TestUpgradeUnderARunningSlot(t *testing.T) {
 	t.Parallel()
 	f := setup(t)

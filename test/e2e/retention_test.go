@@ -62,6 +62,11 @@ func TestRetentionFindsEveryExpiredRow(t *testing.T) {
 	relay.WaitMetric("retention_deleted_rows_total", bed.Is(2*2110+2100))
 	f.kafka.Await(f.topic, 2100)
 	f.assertHolds("bool_and(type = 'Kept') AND count(*) = 2 * 2101 FROM outbox")
+
+	// The trigger reads the checkpoint for each batch, not for each row.
+	relay.Stop()
+	f.db.Await("SELECT pg_stat_get_tuples_deleted('outbox'::regclass) >= 2 * 2110 + 2100")
+	f.assertHolds("seq_scan < 2100 FROM pg_stat_user_tables WHERE relname = 'checkpoint'")
 }
 
 func TestAFailingRetentionLeavesDeliveryAlone(t *testing.T) {

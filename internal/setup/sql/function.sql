@@ -2,8 +2,13 @@ DECLARE
     root regclass := coalesce(pg_partition_root(TG_RELID), TG_RELID);
     query text;
     allowed boolean;
+    -- What this transaction last found sent: the table, the highest seq, xmax, and then the running transactions.
+    known bigint[] := nullif(current_setting('outbox_relay.sent', true), '');
 BEGIN
     IF TG_OP = 'DELETE' THEN
+        IF known[1] = root::bigint AND OLD.{{id .Seq}} <= known[2] AND OLD.{{id .TxID}} < known[3] AND OLD.{{id .TxID}} <> ALL (known[4:]) THEN
+            RETURN NULL;
+        END IF;
         SELECT bool_and({{template "sent" (.Row "OLD")}})
         INTO allowed FROM outbox_relay.checkpoint c WHERE c.outbox_table::oid = root::oid;
         IF allowed IS NOT TRUE THEN
@@ -11,6 +16,11 @@ BEGIN
                 MESSAGE = format('outbox-relay: cannot delete an unsent row of %s: Kafka has not confirmed it, and the table may hold its only copy', root),
                 HINT = 'Set outbox.retention to have sent rows removed. outbox-relay status shows what is unsent.';
         END IF;
+        -- Behind an old snapshot the checkpoints pile up dead versions, too many to read for each row.
+        PERFORM set_config('outbox_relay.sent', (
+            ARRAY[root::bigint, min(c.high_seq), min(coalesce(pg_snapshot_xmax(c.snapshot)::text::bigint, 0))]
+            || array_remove(array_agg(running::text::bigint), NULL))::text, true)
+        FROM outbox_relay.checkpoint c LEFT JOIN pg_snapshot_xip(c.snapshot) running ON true WHERE c.outbox_table::oid = root::oid;
 
     ELSIF TG_OP = 'UPDATE' THEN
         IF current_setting('outbox_relay.restoring', true) = 'on' AND NEW.{{id .TxID}} IN (0, 1) AND NEW.{{id .Seq}} = OLD.{{id .Seq}} THEN
