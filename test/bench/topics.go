@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"time"
@@ -66,8 +67,10 @@ func (ts *topics) specimen(r *rig) string {
 	if int(partition) == len(ends) {
 		return ""
 	}
-	consumer := r.kafka.Connect(r.t, kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{ts.names[0]: {partition: kgo.NewOffset()}}))
-	fetches := consumer.PollRecords(ctx, 1)
+	consumer := r.kafka.Connect(r.t, kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{ts.names[0]: {partition: kgo.NewOffset().AtStart()}}))
+	waiting, cancel := context.WithTimeout(ctx, bed.Patience)
+	defer cancel()
+	fetches := consumer.PollRecords(waiting, 1)
 	bed.Must(r.t, fetches.Err())
 	record := fetches.Records()[0]
 	return fmt.Sprintf("%s %s %s", record.Key, record.Headers, record.Value)
