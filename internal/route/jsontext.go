@@ -1,7 +1,6 @@
 package route
 
 import (
-	"bytes"
 	"slices"
 	"unicode/utf16"
 	"unicode/utf8"
@@ -107,6 +106,5 @@ func (c *compactor) appendRequoted(out, literal []byte) []byte {
 
 // isContainer reports whether text starts as an object or an array. Debezium expands nothing else.
 func isContainer(text []byte) bool {
-	text = bytes.TrimLeft(text, " \t\r\n")
 	return len(text) > 0 && (text[0] == '{' || text[0] == '[')
 }

@@ -103,9 +103,10 @@ func appendJavaDecimal(out, text []byte) ([]byte, error) {
 	return strconv.AppendInt(append(out, "E-"...), int64(first+1), 10), nil
 }
 
-// appendScaledDecimal writes a numeric that has no declared scale.
+// appendScaledDecimal writes a numeric that has no declared scale, without its trailing zeros.
 func appendScaledDecimal(out, text []byte) ([]byte, error) {
 	_, fraction, _ := bytes.Cut(text, []byte("."))
+	fraction = bytes.TrimRight(fraction, "0")
 	out = strconv.AppendInt(append(out, `{"scale":`...), int64(len(fraction)), 10)
 	out, err := appendUnscaled(append(out, `,"value":`...), text, len(fraction))
 	return append(out, '}'), err

@@ -75,29 +75,39 @@ func timeForm(column event.Column, mode string) form {
 	}
 	inMilliseconds := mode == "connect" || column.Modifier >= 0 && column.Modifier <= millisecondDigits
 	milliseconds, microseconds := counted(time.Time.UnixMilli), counted(time.Time.UnixMicro)
-	// The JDBC driver's stand-ins for the infinite times, which Debezium passes on in either unit.
-	const future, past = "9223372036825200000", "-9223372036832400000"
 	var f form
-	var layout string
 	switch {
 	case column.Type == oidDate:
 		days := counted(func(t time.Time) int64 { return t.Unix() / secondsADay })
-		f, layout = numberForm("int32", "Date", withInfinity(days, "-2147472692", "-2147472691")), time.DateOnly
+		f = numberForm("int32", "Date", days)
 	case column.Type == oidTime && inMilliseconds && mode != "adaptive_time_microseconds":
-		f, layout = numberForm("int32", "Time", milliseconds), "15:04:05.000Z"
+		f = numberForm("int32", "Time", milliseconds)
 	case column.Type == oidTime:
 		f = numberForm("int64", "MicroTime", microseconds)
 	case inMilliseconds:
-		f, layout = numberForm("int64", "Timestamp", withInfinity(milliseconds, future, past)), "2006-01-02T15:04:05.000Z"
+		f = numberForm("int64", "Timestamp", withInfinity(milliseconds, "9223372036825200000", "-9223372036832400000"))
 	default:
-		f = numberForm("int64", "MicroTimestamp", withInfinity(microseconds, future, past))
+		f = numberForm("int64", "MicroTimestamp", withInfinity(microseconds, "9223372036854775807", "-9223372036854775808"))
 	}
 	if mode == "connect" {
-		f.schema.name, f.raw = "org.apache.kafka.connect.data."+f.schema.name, formatted(layout)
+		f.schema.name, f.raw = "org.apache.kafka.connect.data."+f.schema.name, appendConnectTime
 	} else {
 		f.schema.name = "io.debezium.time." + f.schema.name
 	}
 	return f.withPlaceholder(epochText)
+}
+
+// appendConnectTime follows Connect, which picks the layout by the value and not by its type.
+// Connect also takes every time before 1970 for a time of day, and so loses its date; that is kept here.
+func appendConnectTime(out, text []byte) ([]byte, error) {
+	parsed, err := parseTime(text)
+	layout := "2006-01-02T15:04:05.000Z"
+	if seconds := parsed.Unix(); seconds >= 0 && seconds < secondsADay {
+		layout = "15:04:05.000Z"
+	} else if parsed.UnixMilli()%(secondsADay*1000) == 0 {
+		layout = time.DateOnly
+	}
+	return parsed.AppendFormat(out, layout), err
 }
 
 // zonedForm pads the fraction of a second to the column's precision.

@@ -1,0 +1,95 @@
+package e2e
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/outbox-relay/outbox-relay/test/bed"
+)
+
+// TestCutOverAndBack follows docs/debezium.md with the real Debezium, while writers run.
+func TestCutOverAndBack(t *testing.T) {
+	if !*realDebezium {
+		t.Skip("runs under make test-debezium")
+	}
+	for _, publication := range []string{"filtered", "all_tables"} {
+		t.Run(publication, func(t *testing.T) {
+			f := setup(t)
+			worker := f.cluster.DebeziumWorker(t)
+			connector := f.db.DebeziumConnector(f.name).With(bed.Settings{"publication.autocreate.mode": publication, "snapshot.mode": "initial"})
+			startDebezium := func() *bed.Process {
+				debezium := f.cluster.StartDebezium(t, bed.DebeziumOptions{Worker: worker, Connectors: []bed.Settings{connector}})
+				f.db.AwaitStreaming(debezium, f.name)
+				return debezium
+			}
+			debezium := startDebezium()
+			stopWriters := f.writeUntilStopped(4)
+			defer stopWriters()
+			f.handOver(debezium)
+			relay := f.startImported(connector, worker)
+			f.handOver(relay.Process)
+			connector["offset.mismatch.strategy"] = "trust_slot"
+			startDebezium()
+			f.awaitMore()
+			stopWriters()
+			t.Logf("%d events, %d repeats", len(f.events.byID), f.assertDelivered())
+		})
+	}
+}
+
+// TestImportedConfigTakesOverTheSlot needs no JVM: it leaves a slot and a publication as Debezium does.
+func TestImportedConfigTakesOverTheSlot(t *testing.T) {
+	t.Parallel()
+	f := setup(t)
+	f.forget(f.insert(1, "sent-by-debezium")...)
+	f.db.Exec("CREATE PUBLICATION dbz_publication FOR ALL TABLES")
+	f.db.Exec("SELECT pg_create_logical_replication_slot($1, 'pgoutput')", f.name)
+	f.insert(3, "order-1", "order-2")
+	f.db.Exec("DELETE FROM outbox WHERE aggregateid = 'order-1'")
+	connector := f.db.DebeziumConnector(f.name).With(bed.Settings{"name": "Orders-Outbox", "publication.name": "", "snapshot.mode": ""})
+	f.startImported(connector, f.cluster.DebeziumWorker(t))
+	f.insert(3, "order-1", "order-2")
+	f.assertDeliveredOnce()
+}
+
+// handOver lets a publisher work, stops it, and lets a backlog gather.
+func (f *fixture) handOver(publisher *bed.Process) {
+	f.t.Helper()
+	f.awaitMore()
+	publisher.Stop()
+	f.db.Await("SELECT NOT active FROM pg_replication_slots WHERE slot_name = $1", f.name)
+	f.db.Await("SELECT count(*) > $1 + 100 FROM outbox", bed.Value[int64](f.db, "SELECT count(*) FROM outbox"))
+}
+
+// awaitMore waits for events that have yet to be written.
+func (f *fixture) awaitMore() {
+	f.t.Helper()
+	key := bed.Name("marker")
+	f.insert(1, key)
+	f.kafka.AwaitFunc(f.topic, func(records []*kgo.Record) error {
+		if !slices.ContainsFunc(records, func(r *kgo.Record) bool { return string(r.Key) == key }) {
+			return errors.New("the marker has not arrived")
+		}
+		return nil
+	})
+}
+
+func (f *fixture) writeUntilStopped(writers int) (stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	for writer := range writers {
+		running.Go(func() {
+			for pace := time.Tick(20 * time.Millisecond); ctx.Err() == nil; <-pace {
+				f.insert(2, fmt.Sprint("order-", writer), fmt.Sprint("patient-", writer))
+			}
+		})
+	}
+	return func() { cancel(); running.Wait() }
+}
