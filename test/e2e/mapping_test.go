@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"context"
 	"fmt"
 	"os/exec"
 	"strings"
@@ -9,8 +8,8 @@ import (
 	"time"
 
 	"github.com/IBM/sarama"
-	kafkabinding "github.com/cloudevents/sdk-go/protocol/kafka_sarama/v2"
-	"github.com/cloudevents/sdk-go/v2/binding"
+	"github.com/cloudevents/sdk-go/v2/binding/spec"
+	"github.com/cloudevents/sdk-go/v2/event"
 
 	"github.com/outbox-relay/outbox-relay/test/bed"
 )
@@ -18,18 +17,24 @@ import (
 func TestCloudEventsSDKReadsTheRecord(t *testing.T) {
 	t.Parallel()
 	record := djangoRecipe.relay(setup(t))[0]
-	consumed := &sarama.ConsumerMessage{Key: record.Key, Value: record.Value}
-	for _, header := range record.Headers {
-		consumed.Headers = append(consumed.Headers, &sarama.RecordHeader{Key: []byte(header.Key), Value: header.Value})
+	// The Kafka binding is the SDK's table of attributes under the prefix ce_, with the content type apart.
+	versions := spec.WithPrefix("ce_")
+	version := versions.Version(bed.Header(record, versions.PrefixedSpecVersionName()))
+	if version == nil {
+		t.Fatalf("the SDK finds no binary-mode event in %s", summarise(record))
 	}
-	message := kafkabinding.NewMessageFromConsumerMessage(consumed)
-	event, err := binding.ToEvent(context.Background(), message)
-	bed.Must(t, err)
-	bed.Must(t, event.Validate())
-	if message.ReadEncoding() != binding.EncodingBinary || event.ID() != firstUUID || event.Source() != "/admissions" ||
-		event.Type() != "PatientAdmitted" || event.DataContentType() != "application/avro" ||
-		!event.Time().Equal(time.Date(2024, 1, 2, 3, 4, 5, 120e6, time.UTC)) || string(event.Data()) != "\x00\x00\x00\x00*\x02\xff" {
-		t.Errorf("the SDK read, in %s mode:\n%s", message.ReadEncoding(), event)
+	read := event.Event{Context: version.NewContext(), DataEncoded: record.Value}
+	for _, header := range record.Headers {
+		if strings.HasPrefix(header.Key, versions.Prefix()) {
+			bed.Must(t, version.SetAttribute(read.Context, header.Key, string(header.Value)))
+		}
+	}
+	read.SetDataContentType(bed.Header(record, "content-type"))
+	bed.Must(t, read.Validate())
+	if read.ID() != firstUUID || read.Source() != "/admissions" || read.Type() != "PatientAdmitted" ||
+		read.DataContentType() != "application/avro" || len(read.Extensions()) > 0 ||
+		!read.Time().Equal(time.Date(2024, 1, 2, 3, 4, 5, 120e6, time.UTC)) || string(read.Data()) != "\x00\x00\x00\x00*\x02\xff" {
+		t.Errorf("the SDK read:\n%s", read)
 	}
 }
 
