@@ -55,6 +55,10 @@ func (im *importer) types() {
 // owner returns the file that decides a converter. Connect reads a converter's options only from the file that names its class.
 func (im *importer) owner(key string) settings {
 	if im.connector.get(key) != "" {
+		// The worker's converter is overridden, not left behind.
+		for _, option := range im.worker.under(key).keys() {
+			im.worker.get(key + option)
+		}
 		return im.connector
 	}
 	for _, option := range im.connector.under(key + ".").keys() {
