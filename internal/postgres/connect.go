@@ -62,6 +62,19 @@ type Option func(*pgx.ConnConfig)
 // Connect opens a session on the primary, with the pinned settings and then the given ones.
 // Files and credentials are read afresh each time.
 func Connect(ctx context.Context, cfg config.Postgres, settings Settings, options ...Option) (*pgx.Conn, error) {
+	conn, err := dial(ctx, cfg, options...)
+	if err != nil {
+		return nil, err
+	}
+	if err := pin(ctx, conn, settings); err != nil {
+		Close(conn)
+		return nil, fmt.Errorf("set up the Postgres session: %w", err)
+	}
+	return conn, nil
+}
+
+// dial sets nothing, so it leaves no trace in a session that a pooler shares.
+func dial(ctx context.Context, cfg config.Postgres, options ...Option) (*pgx.Conn, error) {
 	parsed, err := parse(ctx, cfg)
 	if err != nil {
 		return nil, err
@@ -72,10 +85,6 @@ func Connect(ctx context.Context, cfg config.Postgres, settings Settings, option
 	conn, err := pgx.ConnectConfig(ctx, parsed)
 	if err != nil {
 		return nil, explainConnect(err)
-	}
-	if err := pin(ctx, conn, settings); err != nil {
-		Close(conn)
-		return nil, fmt.Errorf("set up the Postgres session: %w", err)
 	}
 	return conn, nil
 }

@@ -2,6 +2,7 @@ package postgres
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strconv"
 	"strings"
@@ -54,6 +55,9 @@ func (s Server) TakesRelayForStandby() bool {
 	return false
 }
 
+// ErrPooler marks RefusePooler's refusal.
+var ErrPooler = errors.New("postgres.url leads to a pooler in transaction mode, which cannot hold the relay's lock")
+
 // RefusePooler fails if the connection goes through a pooler that shares server sessions between clients,
 // where a lock or a setting would silently pass to someone else.
 func RefusePooler(ctx context.Context, conn *pgx.Conn, cfg config.Postgres) error {
@@ -63,7 +67,7 @@ func RefusePooler(ctx context.Context, conn *pgx.Conn, cfg config.Postgres) erro
 		return err
 	}
 	// In transaction mode, a second client's open transaction takes the server session that was just freed.
-	other, err := Connect(ctx, cfg, nil)
+	other, err := dial(ctx, cfg)
 	if err != nil {
 		return err
 	}
@@ -81,8 +85,7 @@ func RefusePooler(ctx context.Context, conn *pgx.Conn, cfg config.Postgres) erro
 		err = rollbackErr
 	}
 	if err == nil && shared {
-		return config.Errorf("postgres.url leads to a pooler in transaction mode, which cannot hold the relay's lock: " +
-			"connect to Postgres directly, or through a session pool")
+		return config.Errorf("%w: connect to Postgres directly, or through a session pool", ErrPooler)
 	}
 	return err
 }
