@@ -1,0 +1,124 @@
+package audit
+
+import (
+	"context"
+	"time"
+
+	"github.com/outbox-relay/outbox-relay/internal/config"
+)
+
+const (
+	defaultRange = 24 * time.Hour
+	// listed is how many events of each verdict a report names.
+	listed = 20
+)
+
+// Range is the times of creation to audit, from Since up to Until. A zero Since is a day before Until, or before now.
+type Range struct {
+	Since, Until time.Time
+}
+
+type auditor struct {
+	*comparison
+	report *Report
+	// notable has the events that the report may name.
+	notable *sorter
+}
+
+// Run audits a range. It gives onFault the id of each missing or out-of-order event, the oldest first.
+func Run(ctx context.Context, cfg *config.Config, within Range, onFault func(id string) error) (*Report, error) {
+	c, err := openComparison(ctx, cfg)
+	if err != nil {
+		return nil, err
+	}
+	defer c.close()
+	a := auditor{comparison: c, notable: newSorter(byAge)}
+	defer func() { a.notable.close() }()
+	if within, err = a.complete(within); err != nil {
+		return nil, err
+	}
+	if err := a.addRows(ctx, within); err != nil {
+		return nil, err
+	}
+	if err := a.conclude(ctx, func() (bool, error) { return a.pass(ctx) }); err != nil {
+		return nil, err
+	}
+	a.report.Table, a.report.Since, a.report.Until, a.report.Notes = c.table.Name.String(), within.Since, within.Until, a.notes()
+	return a.report, a.list(onFault)
+}
+
+func (a *auditor) complete(within Range) (Range, error) {
+	switch timed := a.table.HasCreated(); {
+	case !timed && within != Range{}:
+		return within, config.Errorf("table %s does not hold its rows' times: leave out --since and --until, or set outbox.columns.created_at", a.table.Name)
+	case !timed, !within.Since.IsZero():
+	case within.Until.IsZero():
+		within.Since = time.Now().Add(-defaultRange)
+	default:
+		within.Since = within.Until.Add(-defaultRange)
+	}
+	return within, nil
+}
+
+func (a *auditor) addRows(ctx context.Context, within Range) error {
+	progress := startTally("reading the table")
+	defer progress.Finish()
+	err := a.readRows(ctx, a.createdIn(within.Since, within.Until), func(r row) error {
+		progress.count()
+		return a.addRow(ctx, r)
+	})
+	// A key's events are in another partition if the topic had fewer once.
+	for _, t := range a.topics {
+		t.want(-1)
+	}
+	return err
+}
+
+func (a *auditor) pass(ctx context.Context) (waiting bool, err error) {
+	if err := a.readWithheld(ctx, nil, nil, a.addWithheld); err != nil {
+		return false, err
+	}
+	if err := a.addRecords(ctx, func(*entry, []byte) bool { return true }); err != nil {
+		return false, err
+	}
+	a.notable.close()
+	a.report, a.notable = newReport(), newSorter(byAge)
+	err = a.judgeAll(ctx, false, func(e entry) error {
+		a.report.count(e)
+		if e.verdict.isFault() || e.verdict == Unknown || e.copies > 1 {
+			return a.notable.add(e)
+		}
+		return nil
+	})
+	return a.report.Counts[Waiting] > 0, err
+}
+
+func (v Verdict) isFault() bool { return v == Missing || v == OutOfOrder }
+
+func (a *auditor) list(onFault func(id string) error) error {
+	var named [verdicts]int
+	return a.notable.each(func(e entry) error {
+		if named[e.verdict]++; named[e.verdict] <= listed {
+			a.report.Examples = append(a.report.Examples, a.describeEvent(e))
+		}
+		if e.verdict.isFault() {
+			return onFault(e.id)
+		}
+		return nil
+	})
+}
+
+// notes say what the audit could not know.
+func (a *auditor) notes() []string {
+	var notes notes
+	counts, order := a.report.Counts, a.order
+	notes.addIf(!a.table.Tracked, "The table is plain, so rows may have been deleted from it, and those cannot be audited.")
+	notes.addIf(!a.table.HasCreated(), "The table does not hold its rows' times, so all of it was compared with all of its topics.")
+	notes.addIf(order == "", "The table has no seq or integer id, so order was not checked.")
+	notes.addIf(counts[OutOfOrder] > 0, "Order is that of column %s, which holds only if writers lock the aggregate before they insert. "+
+		"An event that was replayed after a loss is out of order too.", order)
+	for _, t := range a.topics {
+		notes.addIf(t.compacted, "Topic %s is compacted: its order was not checked, and only the loss of a key's last event shows.", t.name)
+	}
+	return append(notes, a.caveats(counts)...)
+}

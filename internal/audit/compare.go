@@ -1,0 +1,214 @@
+// Package audit compares the outbox table with the topics: all events of a time range, or a few that are sought.
+//
+// Rows, records and parked events become entries of a few dozen bytes. Sorting them by id joins them, and sorting
+// the result by key shows order and compaction (judge.go). The sorting spills to a file, so memory stays flat.
+package audit
+
+import (
+	"context"
+	"math"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/outbox-relay/outbox-relay/internal/broker"
+	"github.com/outbox-relay/outbox-relay/internal/config"
+	"github.com/outbox-relay/outbox-relay/internal/event"
+	"github.com/outbox-relay/outbox-relay/internal/postgres"
+	"github.com/outbox-relay/outbox-relay/internal/reader"
+	"github.com/outbox-relay/outbox-relay/internal/report"
+)
+
+const (
+	always = math.MaxInt64
+	// A record may be stamped before its row's creation by the clocks' difference, and by a time zone's if the column has none.
+	clockSlack = time.Hour
+	zoneSlack  = 14 * time.Hour
+)
+
+// comparison gathers the sightings of events, and judges them.
+type comparison struct {
+	*outbox
+	kafka     *broker.Client
+	topics    []*topic
+	byName    map[string]*topic
+	sightings *sorter
+	// settled is set once the relay is known to have confirmed every row that was read.
+	settled bool
+}
+
+func openComparison(ctx context.Context, cfg *config.Config) (*comparison, error) {
+	o, err := openOutbox(ctx, cfg)
+	if err != nil {
+		return nil, err
+	}
+	return &comparison{outbox: o, kafka: broker.NewClient(cfg.Kafka), byName: map[string]*topic{}, sightings: newSorter(byEvent)}, nil
+}
+
+func (c *comparison) close() {
+	c.sightings.close()
+	c.kafka.Close()
+	postgres.Close(c.conn)
+}
+
+func (c *comparison) topic(ctx context.Context, name string) (t *topic, err error) {
+	if t = c.byName[name]; t != nil {
+		return t, nil
+	}
+	if t, err = openTopic(ctx, c.kafka, name); err != nil {
+		return nil, err
+	}
+	t.index = int64(len(c.topics))
+	c.topics, c.byName[name] = append(c.topics, t), t
+	return t, nil
+}
+
+// addRow notes a row, and that its partition must be read.
+func (c *comparison) addRow(ctx context.Context, r row) error {
+	t, err := c.topic(ctx, r.Topic)
+	if err != nil {
+		return err
+	}
+	e := entry{
+		source: fromTable, id: string(r.ID()), event: digestOf(r.ID()), key: digestOf(r.Key),
+		topic: t.index, partition: t.place(r.Placement), rank: r.rank, time: millis(r.created), traits: r.traits,
+	}
+	t.oldest = min(t.oldest, e.time)
+	if !r.Timestamp.IsZero() {
+		e.time = millis(r.Timestamp)
+		t.oldest = min(t.oldest, e.time)
+	}
+	if c.order == "" {
+		e.rank = e.time
+	}
+	t.want(e.partition)
+	return c.sightings.add(e)
+}
+
+func (t *topic) place(placement event.Placement) int64 {
+	if partition, fixed := placement.Partition(max(len(t.logs), 1)); fixed {
+		return int64(partition)
+	}
+	return -1
+}
+
+func millis(t time.Time) int64 {
+	if t.IsZero() {
+		return 0
+	}
+	return t.UnixMilli()
+}
+
+// addWithheld must come before addRecords, as an event leaves the parking only once Kafka has it.
+func (c *comparison) addWithheld(w withheld) error {
+	return c.sightings.add(entry{source: fromParking, verdict: w.verdict, id: string(w.id), event: digestOf(w.id), topic: -1, time: millis(w.committed)})
+}
+
+// addRecords reads on in the wanted partitions. Admit may complete an entry, or turn it away.
+func (c *comparison) addRecords(ctx context.Context, admit func(e *entry, id []byte) bool) error {
+	progress := startTally("reading Kafka")
+	defer progress.Finish()
+	for _, t := range c.topics {
+		for i := range t.logs {
+			if !t.logs[i].wanted {
+				continue
+			}
+			err := t.logs[i].readOn(ctx, c.kafka, c.readFrom(t), func(r *reader.Record) error {
+				progress.count()
+				id := r.Header(c.cfg.Outbox.IDHeader)
+				e := entry{
+					source: fromKafka, event: digestOf(id), key: digestOf(r.Key),
+					topic: t.index, partition: int64(i), offset: r.Offset, time: r.Time.UnixMilli(),
+				}
+				if id == nil || !admit(&e, id) {
+					return nil
+				}
+				return c.sightings.add(e)
+			})
+			if err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (c *comparison) readFrom(t *topic) time.Time {
+	from := time.UnixMilli(min(t.oldest, time.Now().UnixMilli())).Add(-clockSlack)
+	if created, _ := c.table.Column(c.cfg.Outbox.Columns.CreatedAt); created.Type == pgtype.TimestampOID {
+		return from.Add(-zoneSlack)
+	}
+	return from
+}
+
+// judgeAll visits every event with its verdict. Those without a row are left out unless strays is set.
+func (c *comparison) judgeAll(ctx context.Context, strays bool, visit func(entry) error) error {
+	progress := startTally("comparing")
+	defer progress.Finish()
+	keyed := newSorter(byKey)
+	defer keyed.close()
+	join := joiner{emit: func(e entry) error {
+		if e.source == fromTable || strays || e.source == fromKafka && (c.topics[e.topic].compacted || c.topics[e.topic].settingsHidden) {
+			return keyed.add(e)
+		}
+		return nil
+	}}
+	if err := c.sightings.each(progress.counting(ctx, join.add)); err != nil {
+		return err
+	}
+	if err := join.finish(); err != nil {
+		return err
+	}
+	j := judge{
+		topics: c.topics, ordered: c.order != "", stampedByColumn: c.cfg.Outbox.Columns.Timestamp != "",
+		lead: join.lead, sentBefore: millis(c.sentBefore()),
+	}
+	if c.settled {
+		j.sentBefore = always
+	}
+	return keyed.each(progress.counting(ctx, func(e entry) error {
+		if j.judge(&e); e.source == fromTable || strays {
+			return visit(e)
+		}
+		return nil
+	}))
+}
+
+// conclude runs pass, which reads Kafka and judges. Only the relay can tell a plain table's waiting events from lost ones,
+// so if there are any it waits for that, and runs pass again.
+func (c *comparison) conclude(ctx context.Context, pass func() (waiting bool, err error)) error {
+	waiting, err := pass()
+	if err != nil || !waiting || c.proves() {
+		return err
+	}
+	if c.settled, err = c.awaitSent(ctx); c.settled {
+		_, err = pass()
+	}
+	return err
+}
+
+// tally reports progress in batches.
+type tally struct {
+	*report.Progress
+	counted int
+}
+
+const tallyBatch = 10_000
+
+func startTally(job string) *tally { return &tally{Progress: report.StartProgress(job, -1)} }
+
+func (t *tally) count() {
+	if t.counted++; t.counted%tallyBatch == 0 {
+		t.Add(tallyBatch)
+	}
+}
+
+// counting wraps work that does no I/O which ctx could interrupt.
+func (t *tally) counting(ctx context.Context, visit func(entry) error) func(entry) error {
+	return func(e entry) error {
+		if t.count(); ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+		return visit(e)
+	}
+}

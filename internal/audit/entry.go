@@ -1,0 +1,133 @@
+package audit
+
+import (
+	"bufio"
+	"cmp"
+	"encoding/binary"
+	"hash/maphash"
+	"io"
+)
+
+// Verdict says where an event is.
+type Verdict int64
+
+// The verdicts. Kafka holds the events of the first two.
+const (
+	Published Verdict = iota
+	OutOfOrder
+	Missing
+	Waiting
+	Parked
+	Discarded
+	Expired
+	Compacted
+	Unknown
+	verdicts
+)
+
+var verdictNames = [verdicts]string{"published", "out_of_order", "missing", "waiting", "parked", "discarded", "expired", "compacted", "unknown"}
+
+// MarshalText gives the verdict's name.
+func (v Verdict) MarshalText() ([]byte, error) { return []byte(verdictNames[v]), nil }
+
+// source is where an entry was seen. An event's entries are sorted in this order.
+type source int64
+
+const (
+	fromParking source = iota
+	fromKafka
+	fromTable
+)
+
+// traits are what is known of a row.
+type traits int64
+
+const (
+	// confirmed rows are ones that the relay has recorded as sent or parked.
+	confirmed traits = 1 << iota
+	tombstone
+)
+
+// digest stands for an id or a key. It is zero for none.
+type digest [2]int64
+
+var seeds = [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()}
+
+func digestOf(text []byte) digest {
+	if len(text) == 0 {
+		return digest{}
+	}
+	return digest{int64(maphash.Bytes(seeds[0], text)), int64(maphash.Bytes(seeds[1], text))}
+}
+
+// entry is one sighting of an event or, once those are joined, all that is known of it.
+type entry struct {
+	event, key digest
+	source     source
+	verdict    Verdict
+	traits     traits
+	// topic is an index into the comparison's topics.
+	topic int64
+	// partition is where the first copy is or, with none, should be. It is -1 where any would do.
+	partition, offset, copies int64
+	// rank is the row's place in the table's order, or zero.
+	rank int64
+	// time is when the row was created or the record stamped, in Unix milliseconds, or zero.
+	time int64
+	id   string
+}
+
+func (e *entry) numbers() [13]*int64 {
+	return [...]*int64{
+		&e.event[0], &e.event[1], &e.key[0], &e.key[1], (*int64)(&e.source), (*int64)(&e.verdict), (*int64)(&e.traits),
+		&e.topic, &e.partition, &e.offset, &e.copies, &e.rank, &e.time,
+	}
+}
+
+func (e *entry) appendTo(out []byte) []byte {
+	for _, number := range e.numbers() {
+		out = binary.AppendVarint(out, *number)
+	}
+	return append(binary.AppendUvarint(out, uint64(len(e.id))), e.id...)
+}
+
+func (e *entry) readFrom(in *bufio.Reader) (err error) {
+	for _, number := range e.numbers() {
+		if *number, err = binary.ReadVarint(in); err != nil {
+			return err
+		}
+	}
+	length, err := binary.ReadUvarint(in)
+	if err != nil {
+		return err
+	}
+	id := make([]byte, length)
+	_, err = io.ReadFull(in, id)
+	e.id = string(id)
+	return err
+}
+
+// byEvent brings an event's sightings together.
+func byEvent(a, b *entry) int {
+	if a.event[0] != b.event[0] {
+		return cmp.Compare(a.event[0], b.event[0])
+	}
+	return cmp.Or(cmp.Compare(a.event[1], b.event[1]), cmp.Compare(a.topic, b.topic), cmp.Compare(a.source, b.source),
+		cmp.Compare(a.rank, b.rank), cmp.Compare(a.partition, b.partition), cmp.Compare(a.offset, b.offset))
+}
+
+// byKey brings a key's events together: records without a row first, then the rows, the latest first.
+// Among rows of one rank, those that Kafka holds come first, in the order that it has them.
+func byKey(a, b *entry) int {
+	if a.key[0] != b.key[0] {
+		return cmp.Compare(a.key[0], b.key[0])
+	}
+	return cmp.Or(cmp.Compare(a.key[1], b.key[1]), cmp.Compare(a.topic, b.topic), cmp.Compare(a.source, b.source),
+		cmp.Compare(b.rank, a.rank), cmp.Compare(min(b.copies, 1), min(a.copies, 1)), cmp.Compare(a.offset, b.offset))
+}
+
+// byAge puts the oldest event first.
+func byAge(a, b *entry) int {
+	return cmp.Or(cmp.Compare(a.rank, b.rank), cmp.Compare(a.time, b.time), cmp.Compare(min(b.copies, 1), min(a.copies, 1)),
+		cmp.Compare(a.offset, b.offset))
+}

@@ -1,0 +1,113 @@
+package audit
+
+import (
+	"fmt"
+	"time"
+)
+
+// Event is where one event is.
+type Event struct {
+	ID      string  `json:"id"`
+	Verdict Verdict `json:"state"`
+	Topic   string  `json:"topic"`
+	// Time is that of its row or, with none, of its record.
+	Time    time.Time `json:"time,omitzero"`
+	InTable bool      `json:"in_table"`
+	// Place is that of the first copy, if Kafka holds one.
+	*Place
+	// Reason and Detail say why it is parked or was discarded.
+	Reason string `json:"reason,omitempty"`
+	Detail string `json:"detail,omitempty"`
+}
+
+// Place is a record's place in its topic.
+type Place struct {
+	Partition int   `json:"partition"`
+	Offset    int64 `json:"offset"`
+	Copies    int64 `json:"copies"`
+	// Group is set if a consumer group was asked about.
+	Group *GroupPlace `json:"group,omitempty"`
+}
+
+// GroupPlace is how far a consumer group has come in a record's partition.
+type GroupPlace struct {
+	Name string `json:"name"`
+	Read bool   `json:"read"`
+	// Offset is where it goes on, or -1 if it has committed none.
+	Offset int64 `json:"offset"`
+}
+
+func (c *comparison) describeEvent(e entry) Event {
+	described := Event{ID: e.id, Verdict: e.verdict, InTable: e.source == fromTable}
+	if e.topic >= 0 {
+		described.Topic = c.topics[e.topic].name
+	}
+	if e.time != 0 {
+		described.Time = time.UnixMilli(e.time).UTC()
+	}
+	if e.copies > 0 {
+		described.Place = &Place{Partition: int(e.partition), Offset: e.offset, Copies: e.copies}
+	}
+	return described
+}
+
+var verdictWords = [verdicts]struct{ label, meaning string }{
+	Published:  {"published", "in Kafka"},
+	OutOfOrder: {"out of order", "in Kafka, but after a later event of the same key"},
+	Missing:    {"missing", "passed by the relay, but not in Kafka"},
+	Waiting:    {"waiting", "still on the way to Kafka"},
+	Parked:     {"parked", "held back, as Kafka refuses it or an earlier event"},
+	Discarded:  {"discarded", "given up by an operator"},
+	Expired:    {"expired", "older than what Kafka's retention has kept"},
+	Compacted:  {"compacted", "superseded in a compacted topic"},
+	Unknown:    {"unknown", "not in Kafka, which may have removed it"},
+}
+
+// whereabouts says where the event is, or why it is not there.
+func (e Event) whereabouts() string {
+	switch {
+	case e.Reason != "":
+		return fmt.Sprintf("for %s (%s): %s", e.Topic, e.Reason, e.Detail)
+	case e.Place == nil:
+		return "not in " + e.Topic
+	}
+	words := fmt.Sprintf("%s partition %d offset %d", e.Topic, e.Partition, e.Offset)
+	if e.Copies > 1 {
+		words += fmt.Sprintf(", %d copies", e.Copies)
+	}
+	switch g := e.Group; {
+	case g == nil:
+		return words
+	case g.Read:
+		return fmt.Sprintf("%s; read by %s", words, g.Name)
+	case g.Offset < 0:
+		return fmt.Sprintf("%s; not read by %s, which has no offset in this partition", words, g.Name)
+	default:
+		return fmt.Sprintf("%s; not yet read by %s, which is at offset %d", words, g.Name, g.Offset)
+	}
+}
+
+type notes []string
+
+func (n *notes) addIf(applies bool, format string, args ...any) {
+	if applies {
+		*n = append(*n, fmt.Sprintf(format, args...))
+	}
+}
+
+// caveats qualify the verdicts that were given.
+func (c *comparison) caveats(counts map[Verdict]int64) []string {
+	var notes notes
+	notes.addIf(c.checkpoint == nil, "No relay has run under the name %s, so no event counts as lost.", c.cfg.Name)
+	notes.addIf(counts[Waiting] > 0 && c.checkpoint != nil && !c.proves() && !c.settled,
+		"The relay is not running or is behind, and this table cannot tell waiting events from lost ones: see `outbox-relay status`.")
+	notes.addIf(counts[Unknown] > 0, "An event is unknown if Kafka may have removed it, but the table lacks its time or the topic's settings do not say so.")
+	for _, t := range c.topics {
+		notes.addIf(t.settingsHidden, "This login lacks DescribeConfigs on topic %s, so compaction cannot be told from a loss.", t.name)
+		notes.addIf(len(t.logs) == 0 && counts[Missing] > 0, "Topic %s does not exist.", t.name)
+		for _, l := range t.logs {
+			notes.addIf(l.blocked, "An open Kafka transaction hides the end of %s, so events that are not before it count as waiting.", l.Partition)
+		}
+	}
+	return notes
+}

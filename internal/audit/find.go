@@ -1,0 +1,219 @@
+package audit
+
+import (
+	"bytes"
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/outbox-relay/outbox-relay/internal/config"
+	"github.com/outbox-relay/outbox-relay/internal/group"
+	"github.com/outbox-relay/outbox-relay/internal/reader"
+	"github.com/outbox-relay/outbox-relay/internal/table"
+)
+
+// Query names events by an id, a key or both, as a person types them.
+type Query struct {
+	ID, Key string
+	// Topic and Since narrow the search, and Group is a consumer group to ask about.
+	Topic, Group string
+	Since        time.Time
+	// Limit is how many of the latest events to return.
+	Limit int
+}
+
+type finder struct {
+	*comparison
+	query Query
+	// id and key are as a record has them, and nil if not asked for.
+	id, key []byte
+	// keys are those of the rows that were found. Their other records show compaction.
+	keys     map[digest]bool
+	withheld map[string]withheld
+	found    *Found
+}
+
+// Find says where events are: in the table, the parking or Kafka.
+func Find(ctx context.Context, cfg *config.Config, query Query) (*Found, error) {
+	c, err := openComparison(ctx, cfg)
+	if err != nil {
+		return nil, err
+	}
+	defer c.close()
+	f := finder{comparison: c, query: query, keys: map[digest]bool{}, withheld: map[string]withheld{}}
+	if err := f.addRows(ctx); err != nil {
+		return nil, err
+	}
+	// The table may have lost the event, or a key's older ones.
+	if len(f.keys) == 0 || f.id == nil {
+		if err := f.wantAllTopics(ctx); err != nil {
+			return nil, err
+		}
+	}
+	if err := f.conclude(ctx, func() (bool, error) { return f.search(ctx) }); err != nil {
+		return nil, err
+	}
+	f.found.Notes = f.caveats(f.found.counts)
+	return f.found, f.askGroup(ctx)
+}
+
+// bind turns the query into a record's bytes, and returns a condition that the rows meet.
+func (f *finder) bind() (string, error) {
+	names, condition := f.cfg.Outbox.Columns, table.Everything
+	if f.table.HasCreated() {
+		condition = f.createdIn(f.query.Since, time.Time{})
+	}
+	if f.query.ID != "" {
+		column, _ := f.table.Column(names.ID)
+		id, err := column.Canonical(f.query.ID)
+		if err != nil {
+			return "", config.Errorf("the id %w: to look for a key, use --key", err)
+		}
+		f.id, condition = []byte(id), condition+" AND "+column.MayBeSQL(id)
+	}
+	if f.query.Key != "" {
+		var column table.Column
+		if f.cfg.Outbox.KeyMember == "" {
+			column, _ = f.table.Column(names.Key)
+		}
+		key, err := column.Canonical(f.query.Key)
+		if err == nil {
+			f.key, err = f.router.Key(key)
+		}
+		if err != nil {
+			return "", config.Errorf("--key: %w", err)
+		}
+		condition += " AND " + column.MayBeSQL(key)
+	}
+	return condition, nil
+}
+
+func (f *finder) matches(id []byte, key digest, topic string) bool {
+	return (f.id == nil || bytes.Equal(id, f.id)) && (f.key == nil || key == digestOf(f.key)) && (f.query.Topic == "" || topic == f.query.Topic)
+}
+
+func (f *finder) addRows(ctx context.Context) error {
+	condition, err := f.bind()
+	if err != nil {
+		return err
+	}
+	return f.readRows(ctx, condition, func(r row) error {
+		if !f.matches(r.ID(), digestOf(r.Key), r.Topic) {
+			return nil
+		}
+		f.keys[digestOf(r.Key)] = true
+		return f.addRow(ctx, r)
+	})
+}
+
+// wantAllTopics marks the key's partition, or all, in every topic that the events can be in.
+func (f *finder) wantAllTopics(ctx context.Context) error {
+	names := []string{f.query.Topic}
+	if f.query.Topic == "" {
+		cluster, err := f.kafka.Cluster(ctx, nil)
+		if err != nil {
+			return err
+		}
+		names = slices.DeleteFunc(slices.Sorted(maps.Keys(cluster.Topics)), func(name string) bool {
+			return cluster.Topics[name].Internal || !f.cfg.Mapping().MayRouteTo(name)
+		})
+	}
+	for _, name := range names {
+		t, err := f.topic(ctx, name)
+		if err != nil {
+			return err
+		}
+		t.oldest = min(t.oldest, millis(f.query.Since))
+		t.want(t.place(f.cfg.Mapping().Place(f.key)))
+	}
+	return nil
+}
+
+// search reads the other partitions too before it gives an event up, since a topic may have had fewer once.
+func (f *finder) search(ctx context.Context) (waiting bool, err error) {
+	err = f.pass(ctx)
+	if err == nil && (f.found.Total == 0 || f.found.counts[Missing]+f.found.counts[Expired]+f.found.counts[Unknown] > 0) {
+		for _, t := range f.topics {
+			t.want(-1)
+		}
+		err = f.pass(ctx)
+	}
+	return err == nil && f.found.counts[Waiting] > 0, err
+}
+
+func (f *finder) pass(ctx context.Context) error {
+	err := f.readWithheld(ctx, f.id, f.key, func(w withheld) error {
+		if !f.matches(w.id, digestOf(f.key), string(w.topic)) {
+			return nil
+		}
+		if f.withheld[string(w.id)].verdict != Parked {
+			f.withheld[string(w.id)] = w
+		}
+		return f.addWithheld(w)
+	})
+	if err == nil {
+		err = f.addRecords(ctx, f.admit)
+	}
+	if err != nil {
+		return err
+	}
+	return f.collect(ctx)
+}
+
+// admit gives an id to the records that are sought, and lets others in without one.
+func (f *finder) admit(e *entry, id []byte) bool {
+	t := f.topics[e.topic]
+	if f.matches(id, e.key, t.name) {
+		e.id = string(id)
+	}
+	return e.id != "" || t.compacted && f.keys[e.key]
+}
+
+func (f *finder) collect(ctx context.Context) error {
+	events := newSorter(byAge)
+	defer events.close()
+	f.found = &Found{Events: []Event{}, counts: map[Verdict]int64{}}
+	err := f.judgeAll(ctx, true, func(e entry) error {
+		if e.source != fromTable && (e.id == "" || e.time < millis(f.query.Since)) {
+			return nil
+		}
+		f.found.Total++
+		f.found.counts[e.verdict]++
+		return events.add(e)
+	})
+	if err != nil {
+		return err
+	}
+	skip := f.found.Total - f.query.Limit
+	return events.each(func(e entry) error {
+		if skip--; skip < 0 {
+			f.found.Events = append(f.found.Events, f.explain(f.describeEvent(e)))
+		}
+		return nil
+	})
+}
+
+func (f *finder) explain(e Event) Event {
+	if w := f.withheld[e.ID]; e.Verdict == Parked || e.Verdict == Discarded {
+		e.Topic, e.Reason, e.Detail = string(w.topic), w.reason, w.detail
+	}
+	return e
+}
+
+func (f *finder) askGroup(ctx context.Context) error {
+	partitions := map[reader.Partition][]*Place{}
+	for _, e := range f.found.Events {
+		if e.Place != nil && f.query.Group != "" {
+			p := reader.Partition{Topic: e.Topic, Index: e.Partition}
+			partitions[p] = append(partitions[p], e.Place)
+		}
+	}
+	offsets, err := group.Committed(ctx, f.kafka, f.query.Group, slices.Collect(maps.Keys(partitions)))
+	for p, offset := range offsets {
+		for _, place := range partitions[p] {
+			place.Group = &GroupPlace{Name: f.query.Group, Read: offset > place.Offset, Offset: offset}
+		}
+	}
+	return err
+}

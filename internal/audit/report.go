@@ -1,0 +1,88 @@
+package audit
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/outbox-relay/outbox-relay/internal/report"
+)
+
+// Report is the outcome of an audit.
+type Report struct {
+	Table string    `json:"table"`
+	Since time.Time `json:"since,omitzero"`
+	Until time.Time `json:"until,omitzero"`
+	// Events counts the rows, each of which is under one verdict in Counts.
+	Events int64             `json:"events"`
+	Counts map[Verdict]int64 `json:"counts"`
+	// Repeated counts the events that Kafka holds more than once.
+	Repeated int64 `json:"repeated"`
+	// Examples are the oldest events that are missing, out of order, unknown or repeated.
+	Examples []Event  `json:"examples,omitempty"`
+	Notes    []string `json:"notes,omitempty"`
+}
+
+func newReport() *Report {
+	r := &Report{Counts: map[Verdict]int64{}}
+	for verdict := range verdicts {
+		r.Counts[verdict] = 0
+	}
+	return r
+}
+
+func (r *Report) count(e entry) {
+	r.Events++
+	r.Counts[e.verdict]++
+	if e.copies > 1 {
+		r.Repeated++
+	}
+}
+
+// Failure returns an error if events are missing or out of order.
+func (r *Report) Failure() error {
+	if r.Counts[Missing]+r.Counts[OutOfOrder] == 0 {
+		return nil
+	}
+	return fmt.Errorf("%d missing and %d out of order: `audit --ids` lists them for `replay --ids-file`", r.Counts[Missing], r.Counts[OutOfOrder])
+}
+
+// WriteText implements report.Report.
+func (r *Report) WriteText(text *report.Text) {
+	scope := ""
+	if !r.Since.IsZero() {
+		scope = " since " + r.Since.UTC().Format(time.RFC3339)
+	}
+	if !r.Until.IsZero() {
+		scope += " and before " + r.Until.UTC().Format(time.RFC3339)
+	}
+	text.Linef("Events in %s%s: %s", r.Table, scope, humanize.Comma(r.Events))
+	for verdict := range verdicts {
+		if count := r.Counts[verdict]; count > 0 || verdict <= Missing {
+			text.Row("", verdictWords[verdict].label, humanize.Comma(count), verdictWords[verdict].meaning)
+		}
+	}
+	text.Row("", "repeated", humanize.Comma(r.Repeated), "in Kafka more than once, under one id")
+	if len(r.Examples) > 0 {
+		text.Row()
+		text.Linef("The oldest, up to %d of each kind:", listed)
+	}
+	for _, e := range r.Examples {
+		label := verdictWords[e.Verdict].label
+		if e.Verdict == Published {
+			label = "repeated"
+		}
+		text.Row("", label, e.ID, e.whereabouts())
+	}
+	writeNotes(text, r.Notes)
+}
+
+func writeNotes(text *report.Text, notes []string) {
+	if len(notes) > 0 {
+		text.Row()
+	}
+	for _, note := range notes {
+		text.Linef("%s", note)
+	}
+}
