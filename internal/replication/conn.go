@@ -14,8 +14,8 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
 )
 
-// failoverSince is the first major version whose slots can follow a promotion.
-const failoverSince = 17
+// FailoverSince is the first major version whose slots can follow a promotion.
+const FailoverSince = 17
 
 // ErrRefused marks a replication connection that a running server turned away.
 var ErrRefused = errors.New("the server refuses a replication connection")
@@ -53,7 +53,7 @@ func (c *Conn) Close() { postgres.Close(c.conn) }
 // begin, and the name of a snapshot that sees exactly what lies before. That lasts until the connection's next use.
 func (c *Conn) CreateSlot(ctx context.Context) (start event.LSN, exported string, err error) {
 	options := pglogrepl.CreateReplicationSlotOptions{Mode: pglogrepl.LogicalReplication, SnapshotAction: "EXPORT_SNAPSHOT"}
-	if c.server.Major() >= failoverSince {
+	if c.server.Major() >= FailoverSince {
 		options.SnapshotAction = "(SNAPSHOT 'export', FAILOVER)"
 	}
 	name := c.cfg.Postgres.Slot
@@ -70,7 +70,7 @@ func (c *Conn) CreateSlot(ctx context.Context) (start event.LSN, exported string
 
 // enableFailover upgrades a slot that was adopted, or made on an older server.
 func (c *Conn) enableFailover(ctx context.Context, slot Slot) error {
-	if slot.Failover || c.server.Major() < failoverSince {
+	if slot.Failover || c.server.Major() < FailoverSince {
 		return nil
 	}
 	// The command would wait for a slot that is in use.

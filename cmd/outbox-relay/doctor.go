@@ -1,0 +1,30 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/outbox-relay/outbox-relay/internal/config"
+	"github.com/outbox-relay/outbox-relay/internal/doctor"
+)
+
+func (a *app) doctorCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "doctor",
+		Short: "Check the config against Postgres and Kafka, and say how to fix what is wrong",
+		Long: "Doctor changes nothing, and is safe beside a running relay. Run it where the relay runs, with the relay's config.\n" +
+			"It exits 1 if a check fails. Warnings are risks, and leave the exit code at 0.",
+		Example: "  outbox-relay doctor --config relay.yaml",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			cfg, err := a.load(config.ForRelay)
+			if err != nil {
+				return err
+			}
+			result, err := doctor.Run(cmd.Context(), cfg)
+			if err != nil {
+				return err
+			}
+			return a.printVerdict(result)
+		},
+	}
+}
