@@ -39,7 +39,9 @@ func Dial(ctx context.Context, cfg *config.Config, server postgres.Server) (*Con
 		return &Conn{conn, cfg, server}, nil
 	case postgres.HasCode(err, pgerrcode.TooManyConnections):
 		return nil, fmt.Errorf("%w (%s): raise max_wal_senders", ErrRefused, postgres.Message(err))
-	case postgres.HasCode(err, pgerrcode.InsufficientPrivilege, pgerrcode.ProtocolViolation), errors.Is(err, postgres.ErrAuthentication):
+	case postgres.HasCode(err, pgerrcode.ProtocolViolation):
+		return nil, fmt.Errorf("%w (%s): connect to Postgres directly, or through PgBouncer 1.23 or later", ErrRefused, postgres.Message(err))
+	case postgres.HasCode(err, pgerrcode.InsufficientPrivilege), errors.Is(err, postgres.ErrAuthentication):
 		return nil, fmt.Errorf("%w: %w", ErrRefused, err)
 	default:
 		return nil, err

@@ -93,5 +93,7 @@ func (f *fixture) postgresLink() *bed.Link {
 func (f *fixture) awaitAcknowledged() {
 	f.t.Helper()
 	now := bed.Value[string](f.db, "SELECT pg_current_wal_flush_lsn()::text")
+	// That may lie past the relay's own last write, which it follows only once someone else has committed.
+	f.db.Exec("SELECT pg_current_xact_id()")
 	f.db.Await("SELECT confirmed_flush_lsn >= $2::pg_lsn FROM pg_replication_slots WHERE slot_name = $1", f.name, now)
 }

@@ -1,0 +1,68 @@
+package e2e
+
+import (
+	"testing"
+
+	"github.com/outbox-relay/outbox-relay/test/bed"
+)
+
+func TestARowPastTheLimitStopsTheRelay(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		mode  string
+		limit any
+		size  int
+	}{
+		"streamed, by default": {"wal", nil, 65 << 20},
+		"polled":               {"poll", "1MiB", 2 << 20},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			f := setup(t)
+			if c.mode == "poll" {
+				f.track()
+			}
+			f.binary, f.config["source.mode"], f.config["source.max_row_size"] = bed.ReleaseBinary(t), c.mode, c.limit
+			f.start().Stop()
+			f.insert(3, "order-1")
+			id := bed.Value[string](f.db, `INSERT INTO outbox (aggregatetype, aggregateid, type, payload)
+				VALUES ($1, 'order-2', 'Huge', to_jsonb(repeat('x', $2))) RETURNING id::text`, f.name, c.size)
+			f.insert(3, "order-1")
+			f.expectExit(1, []string{"run"}, "raise source.max_row_size")
+
+			f.config["source.max_row_size"] = "80MiB"
+			f.start().WaitLog("parked an event", id, "too_large")
+			f.assertDelivered()
+		})
+	}
+}
+
+// The servers are the test's own, as a gibibyte and a thousand topics would slow every other test.
+func TestMemoryStaysBounded(t *testing.T) {
+	t.Parallel()
+	postgres := bed.StartPostgres(t, nil)
+	cluster := bed.StartKafka(t, bed.KafkaOptions{Settings: bed.Settings{
+		"num.partitions": "1", "message.max.bytes": "11000000", "broker.session.timeout.ms": "120000",
+	}})
+	for name, c := range map[string]struct{ events, bytes, topics int }{
+		"100 events of 10 MiB": {100, 10 << 20, 1},
+		"1,000 topics":         {50_000, 2000, 1000},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := setupOn(t, postgres, cluster)
+			f.binary, f.config["kafka.create_topics"] = bed.ReleaseBinary(t), false
+			f.db.Exec("DROP TABLE outbox; CREATE TABLE outbox (id int, aggregatetype text, aggregateid int, payload text)")
+			relay := f.start()
+			f.db.Exec("INSERT INTO outbox SELECT n, $1 || '.' || n % $2, n % 7, repeat('x', $3) FROM generate_series(1, $4::int) n",
+				f.name, c.topics, c.bytes, c.events)
+			for tenth := 1; tenth <= 10; tenth++ {
+				relay.WaitMetric("events_published_total", bed.AtLeast(float64(c.events*tenth/10)))
+			}
+			peak := relay.PeakRSS() >> 20
+			t.Logf("peak memory: %d MiB", peak)
+			if count := f.kafka.Count(f.topic + ".0"); peak >= 200 || count != int64(c.events/c.topics) {
+				t.Errorf("the relay took %d MiB, and the first topic has %d records", peak, count)
+			}
+		})
+	}
+}
