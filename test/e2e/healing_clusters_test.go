@@ -44,6 +44,8 @@ func TestEnteringTheStreamWaitsForACommitThatOnlyTheSlotSees(t *testing.T) {
 	standby := server.StartStandby("standby", nil)
 	server.Configure(bed.Settings{"synchronous_standby_names": "standby"})
 	server.Reload()
+	// Dropping the database would wait for the standby, which ends first.
+	t.Cleanup(server.Crash)
 	f.db.Await("SELECT sync_state = 'sync' FROM pg_stat_replication")
 	// The standby takes commits in and never applies them, which holds up only a transaction that asks for that.
 	standby.Open(t, f.db.Name).Exec("SELECT pg_wal_replay_pause()")

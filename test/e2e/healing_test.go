@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"testing"
+	"time"
 
 	"github.com/outbox-relay/outbox-relay/test/bed"
 )
@@ -89,7 +90,9 @@ func TestTheWALBudgetOutlastsAKafkaOutage(t *testing.T) {
 			overrun := func() {
 				f.insert(50, "order-1", "order-2")
 				f.burnWAL(3)
+				over := time.Now()
 				f.db.Await("SELECT NOT EXISTS (SELECT FROM pg_replication_slots)")
+				t.Logf("the slot was let go after %s", time.Since(over).Round(time.Millisecond))
 				f.insert(50, "order-1", "order-2")
 				link.Heal()
 				f.assertDelivered()

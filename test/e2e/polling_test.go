@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/outbox-relay/outbox-relay/test/bed"
 )
@@ -184,12 +185,17 @@ func TestOldestUnsentAgeOnATrackedTable(t *testing.T) {
 
 			link.Cut()
 			insertAged("1 hour")
+			committed := time.Now()
 			insertAged("1 minute")
 			relay = f.launch()
 			if mode == "auto" {
 				// Once the stream has brought the events, their commit times are known, and those were a moment ago.
 				awaitStreaming(relay)
-				relay.WaitMetric("oldest_unsent_age_seconds", func(age float64) bool { return age > 4 && age < 4000 })
+				relay.Await("the age since the first commit", func() bool {
+					least := time.Since(committed).Seconds()
+					age, _ := relay.Metric("oldest_unsent_age_seconds")
+					return age >= least && age < 4000
+				})
 			} else {
 				relay.WaitMetric("oldest_unsent_age_seconds", func(age float64) bool { return age >= 3600 && age < 4000 })
 			}
