@@ -43,7 +43,7 @@ lint-deploy: ## Check the files in deploy/ with Helm, promtool and Compose
 
 .PHONY: test-debezium
 test-debezium: ## Compare with the real Debezium, rewrite the golden files, and cut over and back
-	cd test && $(TEST) ./e2e -v -run 'TestDebeziumBytes|TestCutOverAndBack' -debezium
+	cd test && $(TEST) ./e2e -v -run 'TestDebeziumBytes|TestCutOver' -debezium
 
 torture: ## Inject 300 faults over a million events for each profile; takes PROFILE and SEED
 	cd test && go test ./torture -v -count=1 -timeout=2h -parallel=1 -run 'TestTorture/$(if $(PROFILE),^$(PROFILE)$$)' -full -seed=$(or $(SEED),0)

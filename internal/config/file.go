@@ -28,7 +28,7 @@ func ReadFile(path string) ([]byte, error) {
 	if Size(len(content)) > maxFileSize {
 		return nil, fmt.Errorf("%s is larger than %s, the limit for a file of settings", path, maxFileSize)
 	}
-	return bytes.ReplaceAll(content, []byte("\r\n"), []byte("\n")), err
+	return []byte(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(content))), err
 }
 
 func readFile(path string) (map[string]any, error) {
@@ -74,7 +74,7 @@ func SyntaxError(err error) error {
 	if strings.Contains(message, "anchor") {
 		return errors.New("not valid YAML: a value starts with * or &: put it in quotes")
 	}
-	return fmt.Errorf("not valid YAML: %s: indent with spaces, and quote a value that starts with a symbol or holds ': '", message)
+	return fmt.Errorf("not valid YAML: %s: use plain spaces, not tabs, and quote a value that starts with a symbol or holds ': '", message)
 }
 
 func at(node *yaml.Node, format string, args ...any) error {

@@ -29,7 +29,7 @@ const (
 func Load(path string, use Use) (*Config, error) {
 	cfg, err := read(path)
 	if err == nil {
-		cfg.deriveDefaults()
+		cfg.complete()
 		err = cfg.validate(use)
 	}
 	if err != nil {
@@ -60,7 +60,15 @@ func defaults() *Config {
 	}
 }
 
-func (c *Config) deriveDefaults() {
+// complete settles spellings, and the defaults that follow from other keys.
+func (c *Config) complete() {
+	// Kafka's own settings spell choices such as SCRAM-SHA-512 in capitals.
+	for _, choice := range []*string{
+		&c.Postgres.Auth, &c.Kafka.Delivery, &c.Kafka.Compression, &c.Kafka.Partitioner, &c.Kafka.SASL.Mechanism,
+		&c.Source.Mode, &c.Source.Backfill, &c.Log.Level, &c.Log.Format,
+	} {
+		*choice = strings.ToLower(*choice)
+	}
 	c.Postgres.Slot = cmp.Or(c.Postgres.Slot, c.Name)
 	c.Postgres.Publication = cmp.Or(c.Postgres.Publication, c.Name)
 	c.Kafka.PositionTopic = cmp.Or(c.Kafka.PositionTopic, "outbox-relay."+c.Name+".position")

@@ -47,6 +47,7 @@ func TestTextStaysAsTyped(t *testing.T) {
 func TestValues(t *testing.T) {
 	cfg := mustLoad(t, minimal+`  buffer_size: 1.5 MiB
   create_topics: yes
+  compression: ZSTD
 source: {wal_budget: 2GB}
 inbox: {window: 1d12h, table: '"a.b"."c""d"', topics: "a, b"}
 outbox: {table: Outbox, retention: 0.5d, columns: {key: null}, headers: [{name: X-Id, value: 01}]}`)
@@ -56,7 +57,7 @@ outbox: {table: Outbox, retention: 0.5d, columns: {key: null}, headers: [{name: 
 		{cfg.Outbox.Table, TableName{"public", "Outbox"}}, {cfg.Outbox.Retention, 12 * time.Hour},
 		{cfg.Mapping().Columns(), []string{"id", "payload", "aggregatetype"}},
 		{cfg.Outbox.Headers, []route.Header{{Name: "X-Id", Value: new("01")}}},
-		{cfg.Postgres.Slot, "orders"}, {cfg.Kafka.PositionTopic, "outbox-relay.orders.position"},
+		{cfg.Kafka.Compression, "zstd"}, {cfg.Postgres.Slot, "orders"}, {cfg.Kafka.PositionTopic, "outbox-relay.orders.position"},
 	} {
 		if !reflect.DeepEqual(pair[0], pair[1]) {
 			t.Errorf("got %#v, want %#v", pair[0], pair[1])
@@ -126,7 +127,7 @@ func TestMistakes(t *testing.T) {
 		"outbox: {topic: {aggregatetype}}":           "put it in quotes",
 		"outbox: {headers: {eventType: type}}":       "must be a list",
 		"outbox: public.outbox":                      "expected keys such as outbox.",
-		"\tx: 1":                                     "indent with spaces",
+		"\tx: 1":                                     "not tabs",
 		"outbox: {retention: 7}":                     "outbox.retention is \"7\": write a duration",
 		"outbox: {retention: -1h}":                   "above zero",
 		"outbox: {retention: 999999999d}":            "write a duration",

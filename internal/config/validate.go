@@ -47,7 +47,7 @@ func (c *Config) validate(use Use) (err error) {
 	c.Parking.validate(&v)
 	c.Inbox.validate(&v, use)
 	c.HTTP.validate(&v)
-	v.oneOf("log.level", strings.ToLower(c.Log.Level), "debug", "info", "warn", "error")
+	v.oneOf("log.level", c.Log.Level, "debug", "info", "warn", "error")
 	v.oneOf("log.format", c.Log.Format, "text", "json")
 	v.check(c.Outbox.Columns.Seq != "", "outbox.columns.seq", "is empty: name a column, or leave the key out")
 	v.check(c.Outbox.Columns.TxID != "", "outbox.columns.txid", "is empty: name a column, or leave the key out")

@@ -80,24 +80,24 @@ func (im *importer) converter(key string) string {
 // format returns the relay's format for the converter that a key names.
 func (im *importer) format(owner settings, key string, options settings) string {
 	class := owner.get(key)
-	switch name := strings.TrimSuffix(simpleName(class), "Converter"); {
-	case name == "String":
+	switch strings.TrimSuffix(simpleName(class), "Converter") {
+	case "String":
 		im.oneOf(options, "converter.encoding", "utf-8", "utf-8", "utf8")
-	case name == "Json":
+	case "Json":
 		im.oneOf(options, "decimal.format", "base64", "base64")
 		options.get("replace.null.with.default")
 		if im.flag(options, "schemas.enable", true) {
 			return route.FormatJSONSchema
 		}
 		return route.FormatJSON
-	case name == "ByteArray" || name == "BinaryData" || name == "ByteBuffer":
+	case "ByteArray", "BinaryData", "ByteBuffer":
 		const delegate = "delegate.converter.type"
 		if options.get(delegate) != "" && !strings.HasPrefix(class, "org.apache.kafka.") {
 			if format := im.format(options, delegate, options.under(delegate+".")); format != route.FormatRaw {
 				return route.BytesOr + strings.TrimPrefix(format, route.BytesOr)
 			}
 		}
-	case name == "CloudEvents":
+	case "CloudEvents":
 		im.refuse("%s is %s, which writes structured CloudEvents: move the consumers to binary mode, "+
 			"import a copy of the file with StringConverter, and add outbox.cloudevents", owner.name(key), class)
 	default:

@@ -39,6 +39,8 @@ func Import(connectorPath, workerPath string) (*Imported, error) {
 	switch class := connector.get("connector.class"); {
 	case class == "":
 		return nil, config.Errorf("%s has no connector.class: give the connector's file first, and the worker's with --worker", connectorPath)
+	case strings.HasPrefix(class, `"`):
+		return nil, config.Errorf("connector.class is %s: in a .properties file quotes are part of the value, so remove them", class)
 	case strings.TrimSuffix(simpleName(class), "Connector") != "Postgres":
 		return nil, config.Errorf("connector.class is %s: the relay replaces only Debezium's Postgres connector", class)
 	}

@@ -72,6 +72,7 @@ func TestEveryFormOfFileGivesTheSameConfig(t *testing.T) {
 		comment := map[bool]string{true: "// a comment", false: "# a comment"}[name == "connector.json"]
 		for _, saved := range []func(string) string{
 			func(text string) string { return text },
+			func(text string) string { return strings.ReplaceAll(text, "\n", "\r") },
 			func(text string) string { return "\ufeff" + strings.ReplaceAll(text, "\n", "\r\n") },
 			func(text string) string {
 				return "\n" + strings.ReplaceAll(strings.TrimSpace(text), "pgoutput\n", "pgoutput  \n\n")
@@ -111,7 +112,7 @@ func TestSettingsAreCarriedOver(t *testing.T) {
 		"producer.override.bootstrap.servers=SSL://b:1": "brokers: ['b:1']",
 		"key.converter.schemas.enable=false":            "Connect ignores the connector's key.converter.schemas.enable",
 		"some.new.setting=1":                            "some.new.setting",
-		"x\\nname\\:\\ evil=1":                          "tasks.max, x name:",
+		"x\\nname\\:\\ evil=1":                          "tasks.max, x",
 		"router.tracing.span.context.field=trace":       "trace_context: trace",
 		"router.route.topic.regex=(a|b)_(.*)\nrouter.route.topic.replacement=$21\\\\.$0":        "topic: '{2}1.{0}'",
 		"signal.data.collection=sales.signals\ntable.include.list=sales.signals, sales.outbox":  "table: sales.outbox",
@@ -165,6 +166,7 @@ func TestWhatCannotBeReproducedIsNamed(t *testing.T) {
 		"router.table.fields.additional.placement=type:footer",
 		"router.predicate=p\npredicates.p.type=TopicNameMatches\npredicates.p.pattern=other",
 		"database.hostname=",
+		"database.port=5432.0",
 	} {
 		connector, worker := changed(t, lines+"\ndatabase.password=hunter2")
 		key, _, _ := strings.Cut(strings.Replace(lines, "router.", "transforms.outbox.", 1), "=")

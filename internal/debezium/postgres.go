@@ -1,9 +1,9 @@
 package debezium
 
 import (
-	"cmp"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/outbox-relay/outbox-relay/internal/config"
@@ -11,8 +11,9 @@ import (
 
 func (im *importer) postgres() {
 	c := im.connector
-	slot := c.or("slot.name", "debezium")
-	im.out.set("name", text(config.SlotName(cmp.Or(im.literal(c, "name", ""), slot))))
+	// Unlike a connector's name, a slot's is unique on its server and always legal for a relay.
+	slot := im.value(c.or("slot.name", "debezium"))
+	im.out.set("name", text(slot))
 	db := c.under("database.")
 	login, password := im.urlPart(im.required(db, "user")), db.get("password")
 	passwordFile, inFile := im.fileOf(password)
@@ -23,10 +24,13 @@ func (im *importer) postgres() {
 	if strings.Contains(host, ":") && !strings.ContainsAny(host, "$[,.") {
 		host = "[" + host + "]"
 	}
-	address := host + ":" + im.value(db.or("port", "5432"))
-	im.out.set("postgres.url", text("postgres://"+login+"@"+address+"/"+im.urlPart(im.required(db, "dbname"))+im.urlOptions()))
+	port := im.value(db.or("port", "5432"))
+	if _, err := strconv.ParseUint(port, 10, 16); err != nil && !reference.MatchString(port) {
+		im.refuse("database.port is %s: write a port's number", port)
+	}
+	im.out.set("postgres.url", text("postgres://"+login+"@"+host+":"+port+"/"+im.urlPart(im.required(db, "dbname"))+im.urlOptions()))
 	im.out.setText("postgres.password_file", passwordFile, "")
-	im.out.set("postgres.slot", text(im.value(slot)), "The relay goes on from where the connector left this slot.")
+	im.out.set("postgres.slot", text(slot), "The relay goes on from where the connector left this slot.")
 	// Debezium puts the name into SQL without quotes, so Postgres has it in lower case.
 	publication := im.portable(c.or("publication.name", "dbz_publication"), strings.ToLower)
 	im.out.set("postgres.publication", text(publication))
@@ -91,7 +95,7 @@ func (im *importer) table() (table config.TableName) {
 		return slices.Contains(signals, strings.ReplaceAll(entry, `\`, ""))
 	})
 	const fix = "a relay serves one table, so import a copy of the file for each, with table.include.list set to schema.table " +
-		"(the parent, if it is partitioned) and its own name and slot.name"
+		"(the parent, if it is partitioned) and its own slot.name"
 	switch {
 	case len(entries) == 0:
 		im.refuse("table.include.list is not set, so the connector captures every table: %s", fix)

@@ -49,6 +49,16 @@ func TestSteadyStateDoesNotAllocate(t *testing.T) {
 	}
 }
 
+func TestScratchSettlesAtEverySize(t *testing.T) {
+	for size := initialScratch / 2; size < 2*initialScratch; size += 100 {
+		router, row := bind(t, mappings["json"]), values{"payload": strings.Repeat("1", size)}.row()
+		_, _ = router.Route(row)
+		if allocations := testing.AllocsPerRun(5, func() { _, _ = router.Route(row) }); allocations != 0 {
+			t.Errorf("%v allocations for a payload of %d bytes", allocations, size)
+		}
+	}
+}
+
 func BenchmarkRoute(b *testing.B) {
 	for name, change := range mappings {
 		b.Run(name, func(b *testing.B) {

@@ -22,7 +22,11 @@ func (s *scratch) free() []byte {
 }
 
 func (s *scratch) keep(value []byte) []byte {
-	s.used += len(value)
+	if cap(value) > cap(s.free()) {
+		s.used += cap(value)
+	} else {
+		s.used += len(value)
+	}
 	return value
 }
 

@@ -32,8 +32,10 @@ func TestCutOverAndBack(t *testing.T) {
 			debezium := startDebezium()
 			stopWriters := f.writeUntilStopped(4)
 			defer stopWriters()
+			config := f.imported(connector, worker)
+			bed.Output(t, f.binary.Command("doctor", "--config", bed.WriteFile(t, "relay.yaml", config)))
 			f.handOver(debezium)
-			relay := f.startImported(connector, worker)
+			relay := f.startFile(config)
 			f.handOver(relay.Process)
 			connector["offset.mismatch.strategy"] = "trust_slot"
 			startDebezium()
@@ -42,6 +44,28 @@ func TestCutOverAndBack(t *testing.T) {
 			t.Logf("%d events, %d repeats", len(f.events.byID), f.assertDelivered())
 		})
 	}
+}
+
+// TestCutOverFromANewSlot follows the steps for a connector whose own slot cannot be taken over.
+func TestCutOverFromANewSlot(t *testing.T) {
+	if !*realDebezium {
+		t.Skip("runs under make test-debezium")
+	}
+	f := setup(t)
+	old, worker := f.name+"_old", f.cluster.DebeziumWorker(t).With(bed.Settings{"offset.flush.interval.ms": "500"})
+	debezium := f.cluster.StartDebezium(t, bed.DebeziumOptions{Worker: worker, Connectors: []bed.Settings{f.db.DebeziumConnector(old)}})
+	f.db.AwaitStreaming(debezium, old)
+	stopWriters := f.writeUntilStopped(4)
+	defer stopWriters()
+	f.awaitMore()
+	f.db.Exec("CREATE PUBLICATION " + f.name + " FOR TABLE public.outbox WITH (publish = 'insert', publish_via_partition_root = true)")
+	made := bed.Value[string](f.db, "SELECT lsn::text FROM pg_create_logical_replication_slot($1, 'pgoutput')", f.name)
+	f.db.Await("SELECT confirmed_flush_lsn >= $2::pg_lsn FROM pg_replication_slots WHERE slot_name = $1", old, made)
+	f.handOver(debezium)
+	f.startImported(f.db.DebeziumConnector(f.name), worker)
+	f.awaitMore()
+	stopWriters()
+	t.Logf("%d events, %d repeats", len(f.events.byID), f.assertDelivered())
 }
 
 // TestImportedConfigTakesOverTheSlot needs no JVM: it leaves a slot and a publication as Debezium does.

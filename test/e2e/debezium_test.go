@@ -64,8 +64,12 @@ func jsonWorker(f *fixture) bed.Settings {
 // startImported runs a relay on the config that the import prints, as it is.
 func (f *fixture) startImported(connector, worker bed.Settings) *bed.Relay {
 	f.t.Helper()
-	config := bed.Output(f.t, f.binary.Command("import", "debezium", connector.PropertiesFile(f.t), "--worker", worker.PropertiesFile(f.t)))
-	return f.startFile(config)
+	return f.startFile(f.imported(connector, worker))
+}
+
+func (f *fixture) imported(connector, worker bed.Settings) string {
+	f.t.Helper()
+	return bed.Output(f.t, f.binary.Command("import", "debezium", connector.PropertiesFile(f.t), "--worker", worker.PropertiesFile(f.t)))
 }
 
 // startFile runs a relay on the text of a config file, with further environment variables.

@@ -5,11 +5,11 @@
 # - Records will not have the __debezium.context.* headers.
 # - heartbeat.interval.ms: the relay moves its slot without heartbeats, so it writes no heartbeat topic and
 #   runs no heartbeat.action.query.
-# - These settings of the connector do not shape the records and have no counterpart here: tasks.max.
+# - These settings of the connector do not shape the records and have no counterpart here: name, tasks.max.
 # - These settings of the worker do not shape the records and have no counterpart here: config.providers,
 #   group.id.
 
-name: orders_outbox
+name: orders_slot
 postgres:
   url: postgres://relay%40orders:${env:ORDERS_DB_PASSWORD}@db.example:5432/orders?sslmode=verify-full&sslrootcert=/etc/ssl/db%20ca.pem
   # The relay goes on from where the connector left this slot.
