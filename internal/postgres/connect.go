@@ -60,17 +60,28 @@ type Querier interface {
 type Option func(*pgx.ConnConfig)
 
 // Connect opens a session on the primary, with the pinned settings and then the given ones.
+// It refuses a transaction pooler first, which would pass those on to the application.
 // Files and credentials are read afresh each time.
 func Connect(ctx context.Context, cfg config.Postgres, settings Settings, options ...Option) (*pgx.Conn, error) {
 	conn, err := dial(ctx, cfg, options...)
 	if err != nil {
 		return nil, err
 	}
-	if err := pin(ctx, conn, settings); err != nil {
+	setUp, cancel := context.WithTimeout(ctx, SilenceLimit)
+	defer cancel()
+	if err = refusePooler(setUp, conn, cfg); err == nil {
+		err = pin(setUp, conn, settings)
+	}
+	if err != nil {
 		Close(conn)
-		return nil, fmt.Errorf("set up the Postgres session: %w", err)
+		return nil, err
 	}
 	return conn, nil
+}
+
+// Observe opens a session that can change nothing, and that gives up where it would queue behind a migration.
+func Observe(ctx context.Context, cfg config.Postgres, options ...Option) (*pgx.Conn, error) {
+	return Connect(ctx, cfg, Settings{"default_transaction_read_only": "on", "lock_timeout": "2s"}, options...)
 }
 
 // dial sets nothing, so it leaves no trace in a session that a pooler shares.
@@ -126,7 +137,8 @@ func pin(ctx context.Context, conn *pgx.Conn, settings Settings) error {
 	for name, value := range all {
 		sql = fmt.Appendf(sql, "SET %s = %s;", name, Literal(value))
 	}
-	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
-	defer cancel()
-	return conn.PgConn().Exec(ctx, string(sql)).Close()
+	if err := conn.PgConn().Exec(ctx, string(sql)).Close(); err != nil {
+		return fmt.Errorf("set up the Postgres session: %w", err)
+	}
+	return nil
 }

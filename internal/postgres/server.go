@@ -55,12 +55,12 @@ func (s Server) TakesRelayForStandby() bool {
 	return false
 }
 
-// ErrPooler marks RefusePooler's refusal.
-var ErrPooler = errors.New("postgres.url leads to a pooler in transaction mode, which cannot hold the relay's lock")
+// ErrPooler marks refusePooler's refusal.
+var ErrPooler = errors.New("postgres.url leads to a pooler in transaction mode, which cannot keep a session's lock or settings")
 
-// RefusePooler fails if the connection goes through a pooler that shares server sessions between clients,
+// refusePooler fails if the connection goes through a pooler that shares server sessions between clients,
 // where a lock or a setting would silently pass to someone else.
-func RefusePooler(ctx context.Context, conn *pgx.Conn, cfg config.Postgres) error {
+func refusePooler(ctx context.Context, conn *pgx.Conn, cfg config.Postgres) error {
 	first, err := BackendPID(ctx, conn)
 	// A pooler gives each client a process id of its own making.
 	if err != nil || first == conn.PgConn().PID() {

@@ -21,12 +21,7 @@ const lockPoll = 200 * time.Millisecond
 
 // lead waits for the lock. A standby checks its config first, so that a mistake shows before it is needed.
 func (a *attempt) lead(ctx context.Context) error {
-	err := a.session.Do(ctx, func(ctx context.Context, conn *pgx.Conn) error {
-		return postgres.RefusePooler(ctx, conn, a.cfg.Postgres)
-	})
-	if err == nil {
-		err = a.session.Do(ctx, a.inspect)
-	}
+	err := a.session.Do(ctx, a.inspect)
 	for waited := time.Duration(0); err == nil; waited += lockPoll {
 		var locked bool
 		if locked, err = a.session.TryLock(ctx); err != nil {

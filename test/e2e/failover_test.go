@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"context"
 	"fmt"
 	"net"
 	"os/exec"
@@ -9,6 +10,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/outbox-relay/outbox-relay/test/bed"
 )
@@ -165,10 +168,23 @@ pool_mode = %s
 func TestTransactionPoolerIsRefused(t *testing.T) {
 	t.Parallel()
 	f := setup(t)
-	f.config["postgres.url"] = f.startPgBouncer("transaction")
+	pooled := f.startPgBouncer("transaction")
+	f.config["postgres.url"] = pooled
 	// The later starts find server sessions in the pool.
 	for range 3 {
 		f.expectExit(2, []string{"run"}, "pooler in transaction mode", "session pool")
+	}
+	f.expectExit(2, []string{"init"}, "pooler in transaction mode")
+	// Each open transaction gets another of the pool's server sessions.
+	for range 3 {
+		conn, err := pgconn.Connect(t.Context(), pooled)
+		bed.Must(t, err)
+		t.Cleanup(func() { _ = conn.Close(context.Background()) })
+		results, err := conn.Exec(t.Context(), "BEGIN; SHOW row_security").ReadAll()
+		bed.Must(t, err)
+		if string(results[1].Rows[0][0]) != "on" {
+			t.Fatal("the relay left its settings in a session that the application shares")
+		}
 	}
 }
 
