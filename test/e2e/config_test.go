@@ -29,7 +29,7 @@ func TestConfigMistakeIsOneLine(t *testing.T) {
 	binary, unused := bed.RaceBinary(t), bed.FreeAddr(t)
 	valid := "name: orders\npostgres:\n  url: postgres://app:" + configSecret + "@" + unused + "/app\nkafka:\n  brokers: [" + unused + "]\n"
 	for name, c := range map[string]struct{ file, variable, want string }{
-		"misspelt key":     {file: valid + "  compresion: gzip\n", want: "line 6: unknown key kafka.compresion: did you mean kafka.compression?"},
+		"misspelt key":     {file: valid + "  compressor: gzip\n", want: "line 6: unknown key kafka.compressor: did you mean kafka.compression?"},
 		"no unit":          {file: valid + "source: {poll_interval: 5}\n", want: "source.poll_interval"},
 		"variable":         {file: valid, variable: "OUTBOX_RELAY_SOURCE_MODE=\x1b[2Jstream", want: "OUTBOX_RELAY_SOURCE_MODE"},
 		"secret as alias":  {file: valid + "  sasl:\n    password: *" + configSecret + "\n", want: "quotes"},
