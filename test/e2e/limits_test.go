@@ -51,6 +51,8 @@ func TestMemoryStaysBounded(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			f := setupOn(t, postgres, cluster)
 			f.binary, f.config["kafka.create_topics"] = bed.ReleaseBinary(t), false
+			// A busy broker can take minutes over a thousand topics, and unparking may repeat events.
+			f.config["parking.topic_wait"] = "10m"
 			f.db.Exec("DROP TABLE outbox; CREATE TABLE outbox (id int, aggregatetype text, aggregateid int, payload text)")
 			relay := f.start()
 			f.db.Exec("INSERT INTO outbox SELECT n, $1 || '.' || n % $2, n % 7, repeat('x', $3) FROM generate_series(1, $4::int) n",
