@@ -10,6 +10,7 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/decode"
 	"github.com/outbox-relay/outbox-relay/internal/event"
 	"github.com/outbox-relay/outbox-relay/internal/monitor"
+	"github.com/outbox-relay/outbox-relay/internal/postgres"
 	"github.com/outbox-relay/outbox-relay/internal/replication"
 	"github.com/outbox-relay/outbox-relay/internal/store"
 )
@@ -18,7 +19,7 @@ import (
 type streamer struct {
 	*attempt
 	in *replication.Stream
-	// shapes has the outbox table's relation, and that of a former table of its name whose rows are still in the slot.
+	// shapes has the relations whose inserts are events.
 	shapes map[uint32]*shape
 	keeper
 }
@@ -152,8 +153,8 @@ func (s *streamer) read(ctx context.Context, position event.Position) error {
 // bind finds the mapped columns in a relation. The server describes it again after any change to the publication,
 // so checking here keeps later events from overtaking a hole.
 func (s *streamer) bind(ctx context.Context, relation *decode.Message) error {
-	if relation.RelationID != s.table.OID && (config.TableName{Schema: relation.Schema, Name: relation.Name}) != s.table.Name {
-		return nil
+	if ours, err := s.isOutbox(ctx, relation); err != nil || !ours {
+		return err
 	}
 	fingerprint, err := ask(ctx, s.attempt, s.publication.Fingerprint)
 	if err != nil {
@@ -170,4 +171,16 @@ func (s *streamer) bind(ctx context.Context, relation *decode.Message) error {
 	}
 	s.shapes[relation.RelationID] = &shape{columns, router}
 	return nil
+}
+
+// isOutbox also accepts a former table of the same name, whose rows may still be in the slot, and a partition,
+// under whose name rows were written before the publication was set to use the root's.
+func (s *streamer) isOutbox(ctx context.Context, relation *decode.Message) (bool, error) {
+	named := config.TableName{Schema: relation.Schema, Name: relation.Name} == s.table.Name
+	if same := named || relation.RelationID == s.table.OID; same || !s.table.Partitioned {
+		return same, nil
+	}
+	return ask(ctx, s.attempt, func(ctx context.Context, db postgres.Querier) (bool, error) {
+		return s.table.HasPartition(ctx, db, relation.RelationID)
+	})
 }

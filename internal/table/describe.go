@@ -126,6 +126,12 @@ func (t *Table) Unchanged(ctx context.Context, db postgres.Querier) (same bool, 
 	return same, err
 }
 
+// HasPartition reports whether a relation is one of the table's partitions, at any depth.
+func (t *Table) HasPartition(ctx context.Context, db postgres.Querier, oid uint32) (has bool, err error) {
+	err = db.QueryRow(ctx, "SELECT EXISTS (SELECT FROM pg_partition_ancestors($1::oid) WHERE relid = $2::oid)", oid, t.OID).Scan(&has)
+	return has, err
+}
+
 // SQL is the table's quoted name.
 func (t *Table) SQL() string { return postgres.Table(t.Name) }
 

@@ -123,3 +123,19 @@ func TestSetUpMistakesEndTheProcess(t *testing.T) {
 
 	setupOn(t, bed.StartPostgres(t, bed.Settings{"wal_level": "replica"}), sharedKafka()).assertRefusedWith("wal_level = logical")
 }
+
+func TestAnAdoptedBacklogUnderPartitionNamesIsDelivered(t *testing.T) {
+	t.Parallel()
+	f := setup(t)
+	f.db.Exec("DROP TABLE outbox;" + bed.PlainOutbox + ` PARTITION BY HASH (id);
+		CREATE TABLE outbox_0 PARTITION OF outbox FOR VALUES WITH (MODULUS 2, REMAINDER 0);
+		CREATE TABLE outbox_1 PARTITION OF outbox FOR VALUES WITH (MODULUS 2, REMAINDER 1);
+		CREATE PUBLICATION ` + f.name + " FOR TABLE outbox")
+	f.db.Exec("SELECT pg_create_logical_replication_slot($1, 'pgoutput')", f.name)
+	f.insert(10, "order-1")
+	f.assertRefusedWith("under their partitions' names")
+	f.db.Exec("ALTER PUBLICATION " + f.name + " SET (publish_via_partition_root = true)")
+	f.insert(10, "order-1")
+	f.start()
+	f.assertDeliveredOnce()
+}
