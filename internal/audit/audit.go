@@ -43,7 +43,8 @@ func Run(ctx context.Context, cfg *config.Config, within Range, onFault func(id 
 	if err := a.conclude(ctx, func() (bool, error) { return a.pass(ctx) }); err != nil {
 		return nil, err
 	}
-	a.report.Table, a.report.Since, a.report.Until, a.report.Notes = c.table.Name.String(), within.Since, within.Until, a.notes()
+	a.report.Table, a.report.Since, a.report.Until = c.table.Name.String(), within.Since, within.Until
+	a.report.Notes, a.report.blind = a.notes(), a.blind()
 	return a.report, a.list(onFault)
 }
 

@@ -6,10 +6,12 @@ package audit
 
 import (
 	"context"
+	"errors"
 	"math"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgtype"
+	"github.com/segmentio/kafka-go"
 
 	"github.com/outbox-relay/outbox-relay/internal/broker"
 	"github.com/outbox-relay/outbox-relay/internal/config"
@@ -35,6 +37,8 @@ type comparison struct {
 	sightings *sorter
 	// settled is set once the relay is known to have confirmed every row that was read.
 	settled bool
+	// offline is why Kafka is not asked at all.
+	offline error
 }
 
 func openComparison(ctx context.Context, cfg *config.Config) (*comparison, error) {
@@ -55,12 +59,24 @@ func (c *comparison) topic(ctx context.Context, name string) (t *topic, err erro
 	if t = c.byName[name]; t != nil {
 		return t, nil
 	}
-	if t, err = openTopic(ctx, c.kafka, name); err != nil {
+	if c.offline != nil {
+		t = &topic{name: name, unreadable: c.offline}
+	} else if t, err = openTopic(ctx, c.kafka, name); err != nil {
 		return nil, err
 	}
 	t.index = int64(len(c.topics))
 	c.topics, c.byName[name] = append(c.topics, t), t
 	return t, nil
+}
+
+// blind says why some of Kafka could not be read, or is nil.
+func (c *comparison) blind() error {
+	for _, t := range c.topics {
+		if t.unreadable != nil {
+			return t.unreadable
+		}
+	}
+	return c.offline
 }
 
 // addRow notes a row, and that its partition must be read.
@@ -125,7 +141,9 @@ func (c *comparison) addRecords(ctx context.Context, admit func(e *entry, id []b
 				}
 				return c.sightings.add(e)
 			})
-			if err != nil {
+			if errors.Is(err, kafka.TopicAuthorizationFailed) {
+				t.forbid()
+			} else if err != nil {
 				return err
 			}
 		}

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/outbox-relay/outbox-relay/internal/broker"
 	"github.com/outbox-relay/outbox-relay/internal/config"
 	"github.com/outbox-relay/outbox-relay/internal/group"
 	"github.com/outbox-relay/outbox-relay/internal/reader"
@@ -25,7 +26,8 @@ type Query struct {
 
 type finder struct {
 	*comparison
-	query Query
+	query   Query
+	cluster broker.Cluster
 	// id and key are as a record has them, and nil if not asked for.
 	id, key []byte
 	// keys are those of the rows that were found. Their other records show compaction.
@@ -42,11 +44,13 @@ func Find(ctx context.Context, cfg *config.Config, query Query) (*Found, error) 
 	}
 	defer c.close()
 	f := finder{comparison: c, query: query, keys: map[digest]bool{}, withheld: map[string]withheld{}}
+	// During an outage the database alone can still say that an event is waiting or parked.
+	f.cluster, f.offline = f.kafka.Cluster(ctx, nil)
 	if err := f.addRows(ctx); err != nil {
 		return nil, err
 	}
-	// The table may have lost the event, or a key's older ones.
-	if len(f.keys) == 0 || f.id == nil {
+	// The table may have lost a key's older events.
+	if f.id == nil {
 		if err := f.wantAllTopics(ctx); err != nil {
 			return nil, err
 		}
@@ -54,7 +58,7 @@ func Find(ctx context.Context, cfg *config.Config, query Query) (*Found, error) 
 	if err := f.conclude(ctx, func() (bool, error) { return f.search(ctx) }); err != nil {
 		return nil, err
 	}
-	f.found.Notes = f.caveats(f.found.counts)
+	f.found.Notes, f.found.blind = f.caveats(f.found.counts), f.blind()
 	return f.found, f.askGroup(ctx)
 }
 
@@ -111,12 +115,8 @@ func (f *finder) addRows(ctx context.Context) error {
 func (f *finder) wantAllTopics(ctx context.Context) error {
 	names := []string{f.query.Topic}
 	if f.query.Topic == "" {
-		cluster, err := f.kafka.Cluster(ctx, nil)
-		if err != nil {
-			return err
-		}
-		names = slices.DeleteFunc(slices.Sorted(maps.Keys(cluster.Topics)), func(name string) bool {
-			return cluster.Topics[name].Internal || !f.cfg.Mapping().MayRouteTo(name)
+		names = slices.DeleteFunc(slices.Sorted(maps.Keys(f.cluster.Topics)), func(name string) bool {
+			return f.cluster.Topics[name].Internal || !f.cfg.Mapping().MayRouteTo(name)
 		})
 	}
 	for _, name := range names {
@@ -130,9 +130,14 @@ func (f *finder) wantAllTopics(ctx context.Context) error {
 	return nil
 }
 
-// search reads the other partitions too before it gives an event up, since a topic may have had fewer once.
+// search widens until it has an answer: to all topics for an id that the database does not know,
+// and then to all partitions, since a topic may have had fewer once.
 func (f *finder) search(ctx context.Context) (waiting bool, err error) {
-	err = f.pass(ctx)
+	if err = f.pass(ctx); err == nil && f.found.Total == 0 && f.id != nil {
+		if err = f.wantAllTopics(ctx); err == nil {
+			err = f.pass(ctx)
+		}
+	}
 	if err == nil && (f.found.Total == 0 || f.found.counts[Missing]+f.found.counts[Expired]+f.found.counts[Unknown] > 0) {
 		for _, t := range f.topics {
 			t.want(-1)

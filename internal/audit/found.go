@@ -16,11 +16,14 @@ type Found struct {
 	Notes  []string `json:"notes,omitempty"`
 
 	counts map[Verdict]int64
+	blind  error
 }
 
-// Failure returns an error if there is no such event, or one is lost.
+// Failure returns an error if there is no such event, one is lost, or the answer lies where it could not be read.
 func (f *Found) Failure() error {
 	switch {
+	case f.blind != nil && (f.Total == 0 || f.counts[Unknown] > 0):
+		return f.blind
 	case f.Total == 0:
 		return errors.New("no such event is in the table, the parking or the topics: its transaction may be open or rolled back, or it has aged out")
 	case f.counts[Missing] > 0:

@@ -153,6 +153,8 @@ func (j *judge) judgeAbsent(e *entry) Verdict {
 	j.later.tombstone = j.later.tombstone || e.traits&tombstone != 0
 	superseded := j.later.published || j.later.tombstone || j.later.stray != 0 && j.later.stray >= e.time-j.lead
 	switch trimmed := j.mayBeTrimmed(e); {
+	case t.unreadable != nil:
+		return Unknown
 	case t.compacted && superseded:
 		return Compacted
 	case trimmed && e.time != 0 && e.time-j.lead <= t.keptSince:

@@ -22,6 +22,8 @@ type Report struct {
 	// Examples are the oldest events that are missing, out of order, unknown or repeated.
 	Examples []Event  `json:"examples,omitempty"`
 	Notes    []string `json:"notes,omitempty"`
+
+	blind error
 }
 
 func newReport() *Report {
@@ -40,12 +42,16 @@ func (r *Report) count(e entry) {
 	}
 }
 
-// Failure returns an error if events are missing or out of order.
+// Failure returns an error if events are missing or out of order, or are in a topic that could not be read.
 func (r *Report) Failure() error {
-	if r.Counts[Missing]+r.Counts[OutOfOrder] == 0 {
+	switch {
+	case r.Counts[Missing]+r.Counts[OutOfOrder] > 0:
+		return fmt.Errorf("%d missing and %d out of order: `audit --ids` lists them for `replay --ids-file`", r.Counts[Missing], r.Counts[OutOfOrder])
+	case r.Counts[Unknown] > 0:
+		return r.blind
+	default:
 		return nil
 	}
-	return fmt.Errorf("%d missing and %d out of order: `audit --ids` lists them for `replay --ids-file`", r.Counts[Missing], r.Counts[OutOfOrder])
 }
 
 // WriteText implements report.Report.

@@ -35,6 +35,8 @@ type topic struct {
 	keptSince int64
 	// settingsHidden is set if the principal may not read the two above.
 	settingsHidden bool
+	// unreadable says why its records cannot be seen.
+	unreadable error
 }
 
 // log is a partition.
@@ -59,7 +61,8 @@ func openTopic(ctx context.Context, client *broker.Client, name string) (*topic,
 	case errors.Is(err, kafka.UnknownTopicOrPartition):
 		return t, nil
 	case errors.Is(err, kafka.TopicAuthorizationFailed):
-		return nil, fmt.Errorf("this Kafka login may not see topic %s: grant it Describe and Read", name)
+		t.forbid()
+		return t, nil
 	case err != nil:
 		return nil, err
 	}
@@ -67,6 +70,11 @@ func openTopic(ctx context.Context, client *broker.Client, name string) (*topic,
 		t.logs = append(t.logs, log{Partition: p})
 	}
 	return t, t.readSettings(ctx, client)
+}
+
+// forbid lets the comparison go on without the topic, whose events may well be parked for that very reason.
+func (t *topic) forbid() {
+	t.unreadable = fmt.Errorf("this Kafka login may not read topic %s: grant it Read", t.name)
 }
 
 func (t *topic) readSettings(ctx context.Context, client *broker.Client) error {
@@ -110,9 +118,6 @@ func (l *log) readOn(ctx context.Context, client *broker.Client, since time.Time
 	start, err := reader.At(ctx, client, since, l.Partition)
 	if err == nil {
 		err = reader.Range(ctx, client, l.Partition, max(l.read, start[l.Partition]), end, visit)
-	}
-	if errors.Is(err, kafka.TopicAuthorizationFailed) {
-		return fmt.Errorf("this Kafka login may not read topic %s: grant it Read", l.Topic)
 	}
 	if err != nil {
 		return err

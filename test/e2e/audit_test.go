@@ -244,6 +244,15 @@ func TestFindFollowsAnEvent(t *testing.T) {
 	var lost []string
 	f.divert(func() { lost = f.insert(1, "order-1") })
 	f.assertFinds("missing", lost[0])
+
+	f.config["kafka.brokers"] = []string{bed.FreeAddr(t)}
+	f.assertFinds("parked", parked)
+	f.assertFinds("waiting", f.insert(1, "order-1")[0])
+	for _, args := range [][]string{{"find", ids[0]}, {"audit"}} {
+		if result := f.run(args...); result.Code != 1 || !strings.Contains(result.Stderr, "connect to Kafka") {
+			t.Errorf("%v while Kafka is down: %+v", args, result)
+		}
+	}
 	for _, args := range [][]string{{"find"}, {"find", "order-7"}, {"find", "--key", "a", "--topic", "no such"}} {
 		if result := f.run(args...); result.Code != 2 || strings.Count(result.Stderr, "\n") != 1 {
 			t.Errorf("%v: %+v", args, result)

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/twmb/franz-go/pkg/kadm"
 
 	"github.com/outbox-relay/outbox-relay/test/bed"
@@ -164,6 +165,27 @@ func TestDoctorOnATroubledSlot(t *testing.T) {
 	f.assertDiagnosis(1, "fail slot: is physical", "warn wal_cap: below source.wal_budget")
 }
 
+func TestDoctorLeavesNoTraceInAPooler(t *testing.T) {
+	t.Parallel()
+	f := setup(t)
+	pooled := f.startPgBouncer("transaction")
+	f.config["postgres.url"] = pooled
+	f.assertDiagnosis(1, "fail postgres: pooler in transaction mode", "ok kafka: ")
+	for range 2 {
+		conn, err := pgx.Connect(context.Background(), pooled+"&default_query_exec_mode=simple_protocol")
+		bed.Must(t, err)
+		defer conn.Close(context.Background())
+		var set int
+		_, err = conn.Exec(context.Background(), "BEGIN")
+		bed.Must(t, err)
+		bed.Must(t, conn.QueryRow(context.Background(), `SELECT count(*) FROM pg_settings
+			WHERE source = 'session' AND name IN ('default_transaction_read_only', 'lock_timeout', 'row_security')`).Scan(&set))
+		if set != 0 {
+			t.Errorf("%d settings have leaked into a shared session", set)
+		}
+	}
+}
+
 func TestDoctorOnAGuardedKafka(t *testing.T) {
 	t.Parallel()
 	cluster := bed.StartKafka(t, bed.KafkaOptions{Links: 1, Listeners: map[string]string{"LOGIN": "SASL_PLAINTEXT"}, Settings: bed.Settings{
@@ -204,4 +226,11 @@ func TestDoctorOnAGuardedKafka(t *testing.T) {
 	bed.Eventually(t, "the rights to hold", func() bool { return strings.Contains(f.run("doctor").Stdout, "may not write") })
 	f.assertDiagnosis(1, "fail topics: may not write to topic "+f.topic, "fail topics: may not see topic "+f.topic+".hidden",
 		"fail topics: may not read its position", "warn topics: DescribeConfigs", "warn topics: unless the broker creates it")
+
+	// An audit that may read nothing must neither pass nor report losses.
+	limited := f.config
+	f.config = open.With(bed.Config{"kafka.delivery": nil, "kafka.position_topic": nil, "source.mode": "poll"})
+	f.relayAllAndStop()
+	f.config = limited
+	assertMentions(t, f.assertAudit(1, map[string]int{"unknown": 3}), "grant it Read")
 }

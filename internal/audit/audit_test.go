@@ -1,0 +1,152 @@
+package audit
+
+import (
+	"math/rand/v2"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+)
+
+func collect(t *testing.T, s *sorter) (entries []entry) {
+	t.Helper()
+	if err := s.each(func(e entry) error { entries = append(entries, e); return nil }); err != nil {
+		t.Fatal(err)
+	}
+	return entries
+}
+
+func fill(t *testing.T, compare func(a, b *entry) int, entries []entry) *sorter {
+	t.Helper()
+	s := &sorter{compare: compare, runLength: 7}
+	t.Cleanup(s.close)
+	for _, e := range entries {
+		if err := s.add(e); err != nil {
+			t.Fatal(err)
+		}
+	}
+	return s
+}
+
+func TestSorterKeepsEveryFieldAcrossRuns(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	s := fill(t, byEvent, nil)
+	var want []entry
+	for range 100 {
+		e := entry{id: strings.Repeat("x", random.IntN(2*runBuffer))}
+		for _, number := range e.numbers() {
+			*number = int64(random.Uint64())
+		}
+		if err := s.add(e); err != nil {
+			t.Fatal(err)
+		}
+		want = append(want, e)
+		slices.SortFunc(want, func(a, b entry) int { return byEvent(&a, &b) })
+		if !slices.Equal(collect(t, s), want) {
+			t.Fatalf("wrong after %d entries", len(want))
+		}
+	}
+}
+
+func TestSorterNamesTheFolderSetting(t *testing.T) {
+	t.Setenv("TMPDIR", t.TempDir()+"/absent")
+	if err := (&sorter{compare: byAge, runLength: 1}).add(entry{}); err == nil || !strings.Contains(err.Error(), "TMPDIR") {
+		t.Errorf("got %v", err)
+	}
+}
+
+// judged runs sightings of one topic with one partition through the join and the judge, and returns the rows by rank.
+func judged(t *testing.T, in topic, sightings []entry) []entry {
+	t.Helper()
+	var joined []entry
+	join := joiner{emit: func(e entry) error { joined = append(joined, e); return nil }}
+	if err := fill(t, byEvent, sightings).each(join.add); err != nil {
+		t.Fatal(err)
+	}
+	_ = join.finish()
+	j, rows := judge{topics: []*topic{&in}, ordered: true, lead: join.lead}, collect(t, fill(t, byKey, joined))
+	for i := range rows {
+		j.judge(&rows[i])
+	}
+	return collect(t, fill(t, byAge, slices.DeleteFunc(rows, func(e entry) bool { return e.source != fromTable })))
+}
+
+func sighting(from source, id, key int) entry {
+	return entry{source: from, event: digestOf([]byte(strconv.Itoa(id))), key: digestOf([]byte(strconv.Itoa(key)))}
+}
+
+func rowOf(id, key, rank int, time int64) entry {
+	e := sighting(fromTable, id, key)
+	e.rank, e.time, e.traits = int64(rank), time, confirmed
+	return e
+}
+
+func recordOf(id, key, offset int, time int64) entry {
+	e := sighting(fromKafka, id, key)
+	e.offset, e.time = int64(offset), time
+	return e
+}
+
+func TestVerdictsAgreeWithADirectReading(t *testing.T) {
+	const events, keys = 24, 4
+	for seed := range uint64(200) {
+		random := rand.New(rand.NewPCG(seed, 0))
+		var sightings []entry
+		var partition []int
+		for id := range events {
+			sightings = append(sightings, rowOf(id, id%keys, id+1, 1))
+			for range random.IntN(3) {
+				partition = slices.Insert(partition, max(len(partition)-random.IntN(8), 0), id)
+			}
+		}
+		for offset, id := range partition {
+			sightings = append(sightings, recordOf(id, id%keys, offset, 1))
+		}
+		for id, got := range judged(t, topic{logs: []log{{}}}, sightings) {
+			want, first := Published, slices.Index(partition, id)
+			if first < 0 {
+				want = Missing
+			} else if slices.ContainsFunc(partition[:first], func(other int) bool { return other > id && other%keys == id%keys }) {
+				want = OutOfOrder
+			}
+			copies := len(slices.DeleteFunc(slices.Clone(partition), func(other int) bool { return other != id }))
+			if got.verdict != want || got.copies != int64(copies) {
+				t.Fatalf("seed %d: event %d of %v is %s with %d copies", seed, id, partition, verdictNames[got.verdict], got.copies)
+			}
+		}
+	}
+}
+
+func TestVerdictsAtTheEdges(t *testing.T) {
+	whole, trimmed := topic{logs: []log{{}}}, topic{logs: []log{{trimmedTo: 1000}}, keptSince: always}
+	for name, c := range map[string]struct {
+		in        topic
+		sightings []entry
+		want      []Verdict
+	}{
+		"rows that share an id need a record each": {
+			whole, []entry{rowOf(1, 1, 1, 5), rowOf(1, 1, 2, 5), recordOf(1, 1, 0, 5)}, []Verdict{Published, Missing},
+		},
+		"a database clock that runs ahead makes no loss of an expired event": {
+			trimmed, []entry{rowOf(1, 1, 1, 1400), rowOf(2, 1, 2, 1500), recordOf(2, 1, 9, 1000), rowOf(3, 1, 3, 1600)},
+			[]Verdict{Expired, Published, Missing},
+		},
+		"the replay of an expired event is not out of order": {
+			trimmed, []entry{rowOf(1, 1, 1, 900), rowOf(2, 1, 2, 1000), recordOf(2, 1, 9, 1000), recordOf(1, 1, 10, 2000)},
+			[]Verdict{Published, Published},
+		},
+		"a row without a time may have expired": {trimmed, []entry{rowOf(1, 1, 1, 0)}, []Verdict{Unknown}},
+		"a record past the range supersedes, and one before it does not": {
+			topic{logs: []log{{}}, compacted: true}, []entry{rowOf(1, 1, 1, 50), recordOf(8, 1, 1, 60), rowOf(2, 2, 2, 50), recordOf(9, 2, 0, 40)},
+			[]Verdict{Compacted, Missing},
+		},
+	} {
+		var got []Verdict
+		for _, row := range judged(t, c.in, c.sightings) {
+			got = append(got, row.verdict)
+		}
+		if !slices.Equal(got, c.want) {
+			t.Errorf("%s: got %v, want %v", name, got, c.want)
+		}
+	}
+}
