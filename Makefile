@@ -45,6 +45,13 @@ lint-deploy: ## Check the files in deploy/ with Helm, promtool and Compose
 test-debezium: ## Compare with the real Debezium, rewrite the golden files, and cut over and back
 	cd test && $(TEST) ./e2e -v -run 'TestDebeziumBytes|TestCutOver' -debezium
 
+.PHONY: test-browser test-audit-memory
+test-browser: ## Show the status page to headless Chromium; SCREENSHOT names a file to keep the picture in
+	cd test && $(TEST) -tags browser ./e2e -run TestStatusPageInABrowser -screenshot='$(abspath $(SCREENSHOT))'
+
+test-audit-memory: ## Measure an audit of ten million events
+	cd test && go test -count=1 -timeout=2h -v ./e2e -run TestAuditMemory -audit-events=10000000
+
 torture: ## Inject 300 faults over a million events for each profile; takes PROFILE and SEED
 	cd test && go test ./torture -v -count=1 -timeout=2h -parallel=1 -run 'TestTorture/$(if $(PROFILE),^$(PROFILE)$$)' -full -seed=$(or $(SEED),0)
 
