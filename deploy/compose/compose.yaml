@@ -8,6 +8,8 @@ x-outbox-relay: &outbox-relay
   volumes:
     - ./config.yaml:/etc/outbox-relay/config.yaml:ro
   read_only: true
+  # Only a large audit writes here.
+  tmpfs: ["/tmp:mode=1777"]
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
   # An orderly stop takes up to 10 s, which is all that Compose allows by default.

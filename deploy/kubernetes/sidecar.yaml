@@ -57,9 +57,13 @@ spec:
             seccompProfile: {type: RuntimeDefault}
           volumeMounts:
             - {name: outbox-relay, mountPath: /etc/outbox-relay, readOnly: true}
+            # Only a large audit writes here.
+            - {name: outbox-relay-tmp, mountPath: /tmp}
       volumes:
         - name: outbox-relay
           configMap: {name: orders-outbox-relay}
+        - name: outbox-relay-tmp
+          emptyDir: {}
 ---
 # For Prometheus to find the relays by.
 apiVersion: v1

@@ -90,12 +90,16 @@ spec:
           securityContext: {{- toYaml $.Values.securityContext | nindent 12 }}
           volumeMounts:
             - {name: config, mountPath: /etc/outbox-relay, readOnly: true}
+            # Only a large audit writes here.
+            - {name: tmp, mountPath: /tmp}
             {{- range $i, $secret := $workload.secretMounts }}
             - {name: secret-{{ $i }}, mountPath: /etc/outbox-relay-secrets/{{ $secret }}, readOnly: true}
             {{- end }}
       volumes:
         - name: config
           configMap: {name: {{ $name }}}
+        - name: tmp
+          emptyDir: {}
         {{- range $i, $secret := $workload.secretMounts }}
         - name: secret-{{ $i }}
           secret: {secretName: {{ quote $secret }}}
