@@ -75,7 +75,7 @@ func (e *exam) checkWALCap(ctx context.Context) ([]Finding, error) {
 	if err := e.conn.QueryRow(ctx, "SELECT pg_size_bytes(current_setting('max_slot_wal_keep_size'))").Scan(&limit); err != nil {
 		return nil, err
 	}
-	fix := fmt.Sprintf("ALTER SYSTEM SET max_slot_wal_keep_size = %s; SELECT pg_reload_conf(); or what the disk can spare",
+	fix := fmt.Sprintf("ALTER SYSTEM SET max_slot_wal_keep_size = %s; SELECT pg_reload_conf(); -- or what the disk can spare",
 		postgres.Literal(fmt.Sprintf("%dGB", max(10, e.cfg.Source.WALBudget>>29))))
 	switch {
 	case limit < 0:
