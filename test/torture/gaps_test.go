@@ -23,7 +23,7 @@ var gapFaults = []fault{
 		return b.harmPublication("ALTER PUBLICATION {name} SET (publish = '')", "ALTER PUBLICATION {name} SET (publish = 'insert')")
 	}},
 	{name: "switched to polling", weight: 3, inject: switchToPolling},
-	{name: "WAL budget exceeded", weight: 2, fullOnly: true, inject: exceedBudget},
+	{name: "WAL budget exceeded", weight: 4, fullOnly: true, inject: exceedBudget},
 }
 
 const dropSlot = "SELECT pg_drop_replication_slot('{name}')"
