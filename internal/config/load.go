@@ -62,6 +62,8 @@ func defaults() *Config {
 
 // complete settles spellings, and the defaults that follow from other keys.
 func (c *Config) complete() {
+	// A Kubernetes Secret made from a file keeps that file's line ending.
+	c.Postgres.URL = Secret(strings.TrimRight(string(c.Postgres.URL), "\r\n"))
 	// Kafka's own settings spell choices such as SCRAM-SHA-512 in capitals.
 	for _, choice := range []*string{
 		&c.Postgres.Auth, &c.Kafka.Delivery, &c.Kafka.Compression, &c.Kafka.Partitioner, &c.Kafka.SASL.Mechanism,

@@ -167,3 +167,14 @@ func TestInboxNeedsNoName(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestURLLosesItsLineEnding(t *testing.T) {
+	t.Setenv("OUTBOX_RELAY_POSTGRES_URL", "postgres://app@db/app\r\n")
+	cfg, err := Load("", ForInboxSetup)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got := string(cfg.Postgres.URL); got != "postgres://app@db/app" {
+		t.Fatalf("the URL is %q", got)
+	}
+}
