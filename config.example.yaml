@@ -37,7 +37,7 @@ kafka:
   # Its replicas; -1 is the broker's default.
   topic_replication_factor: -1
   # The most that waits in memory for Kafka. When it is full, reading pauses.
-  buffer_size: 16MiB
+  buffer_size: 8MiB
   # Where exactly-once delivery keeps its position. Unset, it is outbox-relay.<name>.position.
   position_topic:
   tls:
@@ -70,7 +70,7 @@ kafka:
 source:
   # wal streams the log, poll reads a tracked table, and auto streams but polls a tracked table when it cannot.
   mode: auto
-  # The pause after a poll that found nothing.
+  # The time from one poll to the next.
   poll_interval: 100ms
   # In mode auto on a tracked table: once the slot holds more WAL than this, drop it and poll until caught up.
   wal_budget: 1GiB

@@ -31,23 +31,40 @@ type Batch struct {
 	compressed         []byte
 }
 
-// pools holds spent batches by the bit length of their capacity, so that a small batch never pins a large buffer.
+// pools[n] holds spent batches with room for 1<<n bytes, so that a small batch never pins a large buffer.
 var pools [22]sync.Pool
 
+const largestPooled = 1 << (len(pools) - 1)
+
 // New returns an empty batch that expects to grow to about sizeHint bytes.
-func New(sizeHint int) *Batch {
-	class := min(bits.Len(uint(max(sizeHint, 256)))+1, len(pools)-1)
+func New(sizeHint int) *Batch { return withRoom(min(sizeHint, largestPooled)) }
+
+func withRoom(size int) *Batch {
+	if size > largestPooled {
+		return &Batch{bytes: make([]byte, headerSize, size)}
+	}
+	class := sizeClass(size)
 	if b, ok := pools[class].Get().(*Batch); ok {
 		return b
 	}
-	return &Batch{bytes: make([]byte, headerSize, 1<<(class-1))}
+	return &Batch{bytes: make([]byte, headerSize, 1<<class)}
+}
+
+func sizeClass(size int) int { return bits.Len(uint(max(size, 512) - 1)) }
+
+// grow trades the batch's memory for more from the pools, so that growing leaves no garbage.
+func (b *Batch) grow(size int) {
+	other := withRoom(size)
+	b.bytes, other.bytes = append(other.bytes[:0], b.bytes...), b.bytes
+	b.entries, other.entries = append(other.entries, b.entries...), b.entries
+	other.Release()
 }
 
 // Release hands the batch's memory back. Nothing that came from it may be used afterwards.
 func (b *Batch) Release() {
-	if class := bits.Len(uint(cap(b.bytes))); class < len(pools) {
+	if cap(b.bytes) <= largestPooled {
 		*b = Batch{bytes: b.bytes[:headerSize], entries: b.entries[:0], compressed: b.compressed[:0]}
-		pools[class].Put(b)
+		pools[sizeClass(cap(b.bytes))].Put(b)
 	}
 }
 
@@ -77,6 +94,9 @@ func (b *Batch) Add(record *event.Record, ordinal uint64, committed int64, limit
 	}
 	if index == 0 || delta > b.maxDelta {
 		b.maxDelta = delta
+	}
+	if need := len(b.bytes) + binary.MaxVarintLen32 + size; need > cap(b.bytes) {
+		b.grow(need)
 	}
 	out := binary.AppendVarint(b.bytes, int64(size))
 	out = append(out, 0) // Attributes, unused.

@@ -26,7 +26,7 @@ type Message struct {
 	Kind Kind
 	// LSN is how far the server has decoded (Keepalive), or where the commit record starts (Begin) or ends (Commit).
 	LSN event.LSN
-	// Sent and Committed are set by Begin, both from the server's clock.
+	// Sent is set by all but Keepalive, and Committed by Begin. Both are from the server's clock.
 	Sent, Committed time.Time
 	// RelationID is the table's OID, for Relation and Insert.
 	RelationID   uint32
@@ -49,7 +49,8 @@ func (m *Message) Decode(data []byte) error {
 		m.Kind, m.LSN = Keepalive, event.LSN(r.uint64())
 	case 'w':
 		r.bytes(16) // A row's own LSN says nothing of its order, so it is never used.
-		m.decodeChange(&r, r.time())
+		m.Sent = r.time()
+		m.decodeChange(&r)
 	default:
 		r.fail("unknown frame")
 	}
@@ -65,13 +66,13 @@ func InsertTarget(head []byte) (relationID uint32, isInsert bool) {
 	return r.uint32(), isInsert
 }
 
-func (m *Message) decodeChange(r *reader, sent time.Time) {
+func (m *Message) decodeChange(r *reader) {
 	switch tag := r.byte(); tag {
 	case 'I':
 		m.Kind, m.RelationID = Insert, r.uint32()
 		m.decodeRow(r)
 	case 'B':
-		m.Kind, m.Sent, m.LSN, m.Committed = Begin, sent, event.LSN(r.uint64()), r.time()
+		m.Kind, m.LSN, m.Committed = Begin, event.LSN(r.uint64()), r.time()
 	case 'C':
 		r.bytes(1 + 8) // Flags, and the start of the commit record.
 		m.Kind, m.LSN = Commit, event.LSN(r.uint64())

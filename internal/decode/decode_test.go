@@ -25,15 +25,18 @@ var samples = map[string]struct {
 }{
 	"keepalive": {[]byte("k" + u64(77)), Message{Kind: Keepalive, LSN: 77}},
 	"begin":     {change("B" + u64(40) + u64(1e6)), Message{Kind: Begin, LSN: 40, Sent: in2000(2), Committed: in2000(1)}},
-	"commit":    {change("C\x00" + u64(40) + u64(88)), Message{Kind: Commit, LSN: 88}},
-	"delete":    {change("D"), Message{Kind: Other}},
+	"commit":    {change("C\x00" + u64(40) + u64(88)), Message{Kind: Commit, Sent: in2000(2), LSN: 88}},
+	"delete":    {change("D"), Message{Kind: Other, Sent: in2000(2)}},
 	"insert": {
 		change("I" + u32(9) + "N\x00\x03" + "t" + u32(2) + "hi" + "n" + "t" + u32(0)),
-		Message{Kind: Insert, RelationID: 9, Row: event.Row{[]byte("hi"), nil, {}}},
+		Message{Kind: Insert, Sent: in2000(2), RelationID: 9, Row: event.Row{[]byte("hi"), nil, {}}},
 	},
 	"relation": {
 		change("R" + u32(9) + "app\x00Outbox\x00d\x00\x01" + "\x01id\x00" + u32(2950) + u32(1<<32-1)),
-		Message{Kind: Relation, RelationID: 9, Schema: "app", Name: "Outbox", Columns: []event.Column{{Name: "id", Type: 2950, Modifier: -1}}},
+		Message{
+			Kind: Relation, Sent: in2000(2), RelationID: 9, Schema: "app", Name: "Outbox",
+			Columns: []event.Column{{Name: "id", Type: 2950, Modifier: -1}},
+		},
 	},
 }
 

@@ -33,7 +33,9 @@ func Dial(ctx context.Context, cfg *config.Config, server postgres.Server) (*Con
 		"wal_sender_timeout": fmt.Sprint(postgres.EvictAfter.Milliseconds()),
 		// Bounds a new slot's wait for open transactions, even if the relay is no longer there to give up.
 		"lock_timeout": "1min",
-	}, func(c *pgx.ConnConfig) { c.RuntimeParams["replication"] = "database" })
+	}, func(c *pgx.ConnConfig) {
+		c.RuntimeParams["replication"], c.DialFunc = "database", dialSocket(c.DialFunc)
+	})
 	switch {
 	case err == nil:
 		return &Conn{conn, cfg, server}, nil

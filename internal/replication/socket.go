@@ -1,6 +1,7 @@
 package replication
 
 import (
+	"bufio"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -10,72 +11,89 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/jackc/pgx/v5/pgconn"
+
 	"github.com/outbox-relay/outbox-relay/internal/decode"
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
 )
 
-const (
-	// The server makes one send call per row, and those are most of its work. They are cheaper while nobody
-	// waits for them, so a reader that is behind anyway lets the socket fill between reads.
-	behindAfter = 250 * time.Millisecond
-	longestFill = 20 * time.Millisecond
-	// fillTarget is what a pause should gather. Much more would stall the server on a full socket.
-	fillTarget = readBuffer
-)
+// socketBuffer serves TLS, which reads a row at a time. Larger reads pass it by.
+const socketBuffer = 128 << 10
 
 // ErrFinished ends a stream that was told to finish.
 var ErrFinished = errors.New("the stream has finished")
 
-// socket paces the reads of a stream, and notices silence.
+// socket is a replication connection beneath TLS. Once it streams, it paces the reads and notices silence.
 type socket struct {
-	conn      net.Conn
-	idle      func()
-	release   func() bool
+	net.Conn
 	finishing atomic.Bool
+	release   func() bool
 
-	// The rest belongs to the reading goroutine.
-	inTransaction, behind bool
-	// drained is set when a read has emptied the socket; gathered counts the bytes since the last pause.
-	drained  bool
-	gathered int
-	pausedAt time.Time
+	// The rest belongs to the reading goroutine. buffered is nil until the stream starts.
+	buffered      *bufio.Reader
+	idle          func()
+	inTransaction bool
+	pacer         pacer
 }
 
-func newSocket(ctx context.Context, conn net.Conn, idle func()) *socket {
-	s := &socket{conn: conn, idle: idle}
-	s.release = context.AfterFunc(ctx, s.hangUp)
+func dialSocket(dial pgconn.DialFunc) pgconn.DialFunc {
+	return func(ctx context.Context, network, addr string) (net.Conn, error) {
+		conn, err := dial(ctx, network, addr)
+		if err != nil {
+			return nil, err
+		}
+		return &socket{Conn: conn}, nil
+	}
+}
+
+// startSocket finds the socket under a connection that dialSocket made, and has it stream until ctx ends.
+func startSocket(ctx context.Context, conn net.Conn, idle func()) *socket {
+	if secure, ok := conn.(*tls.Conn); ok {
+		conn = secure.NetConn()
+	}
+	s := conn.(*socket)
+	s.buffered, s.idle = bufio.NewReaderSize(readFunc(s.receive), socketBuffer), idle
+	s.release = context.AfterFunc(ctx, func() { _ = s.Close() })
 	return s
 }
 
-func (s *socket) saw(message *decode.Message) {
-	switch message.Kind {
-	case decode.Begin:
-		s.inTransaction, s.behind = true, message.Sent.Sub(message.Committed) > behindAfter
-	case decode.Commit:
-		s.inTransaction = false
-	case decode.Keepalive:
-		s.behind = s.behind && s.inTransaction
-	default:
-	}
-}
+type readFunc func([]byte) (int, error)
+
+func (f readFunc) Read(buffer []byte) (int, error) { return f(buffer) }
 
 func (s *socket) Read(buffer []byte) (int, error) {
+	if s.buffered == nil {
+		return s.Conn.Read(buffer)
+	}
+	return s.buffered.Read(buffer)
+}
+
+func (s *socket) saw(message *decode.Message) {
+	if message.Kind == decode.Begin || message.Kind == decode.Commit {
+		s.inTransaction = message.Kind == decode.Begin
+	}
+	s.pacer.saw(message, s.inTransaction)
+}
+
+func (s *socket) receive(buffer []byte) (int, error) {
 	s.idle()
-	if s.behind && s.drained {
-		s.pause()
+	if tcp, ok := s.Conn.(*net.TCPConn); ok {
+		if pause := s.pacer.pause(time.Now()); pause > 0 {
+			letFill(tcp, pause)
+		}
 	}
 	deadline := time.Now().Add(postgres.SilenceLimit)
 	for {
-		if err := s.conn.SetReadDeadline(deadline); err != nil {
+		if err := s.SetReadDeadline(deadline); err != nil {
 			return 0, fmt.Errorf("read the stream: %w", err)
 		}
 		if s.finished() {
 			return 0, ErrFinished
 		}
-		count, err := s.conn.Read(buffer)
-		s.drained, s.gathered = count < len(buffer), s.gathered+count
+		count, err := s.Conn.Read(buffer)
 		switch {
-		case count > 0 || err == nil:
+		case err == nil:
+			s.pacer.read(count, len(buffer))
 			return count, nil
 		case !errors.Is(err, os.ErrDeadlineExceeded):
 			return 0, fmt.Errorf("read the stream: %w", err)
@@ -85,32 +103,10 @@ func (s *socket) Read(buffer []byte) (int, error) {
 	}
 }
 
-// pause waits for as long as the server, at its recent rate, takes to send fillTarget.
-func (s *socket) pause() {
-	now := time.Now()
-	fill := min(now.Sub(s.pausedAt), time.Second) * fillTarget / time.Duration(s.gathered+1)
-	s.pausedAt, s.gathered = now, 0
-	time.Sleep(min(fill, longestFill))
-}
-
 func (s *socket) finish() {
 	s.finishing.Store(true)
 	// This interrupts a read. It fails only on a closed socket, which that read reports.
-	_ = s.conn.SetReadDeadline(time.Now())
+	_ = s.SetReadDeadline(time.Now())
 }
 
 func (s *socket) finished() bool { return !s.inTransaction && s.finishing.Load() }
-
-func (s *socket) close() {
-	s.release()
-	s.hangUp()
-}
-
-// hangUp skips TLS's farewell, which can block on a frozen server.
-func (s *socket) hangUp() {
-	conn := s.conn
-	if secure, ok := conn.(*tls.Conn); ok {
-		conn = secure.NetConn()
-	}
-	_ = conn.Close()
-}

@@ -39,10 +39,10 @@ func (s *Stream) KeepAlive(ctx context.Context) error {
 func (s *Stream) send(message pgproto3.FrontendMessage) error {
 	frame, err := message.Encode(nil)
 	if err == nil {
-		err = s.socket.conn.SetWriteDeadline(time.Now().Add(postgres.SilenceLimit))
+		err = s.conn.SetWriteDeadline(time.Now().Add(postgres.SilenceLimit))
 	}
 	if err == nil {
-		_, err = s.socket.conn.Write(frame)
+		_, err = s.conn.Write(frame)
 	}
 	if err != nil {
 		return fmt.Errorf("write to the replication connection: %w", err)
@@ -57,10 +57,13 @@ func (s *Stream) Finish() { s.socket.finish() }
 func (s *Stream) SignOff() {
 	s.writing.Lock()
 	defer s.writing.Unlock()
-	if s.send(&pgproto3.Terminate{}) == nil && s.socket.conn.SetReadDeadline(time.Now().Add(time.Second)) == nil {
-		_, _ = io.Copy(io.Discard, s.socket.conn)
+	if s.send(&pgproto3.Terminate{}) == nil && s.socket.SetReadDeadline(time.Now().Add(time.Second)) == nil {
+		_, _ = io.Copy(io.Discard, s.socket.Conn)
 	}
 }
 
-// Close drops the connection at once.
-func (s *Stream) Close() { s.socket.close() }
+// Close drops the connection at once, without TLS's farewell, which can block on a frozen server.
+func (s *Stream) Close() {
+	s.socket.release()
+	_ = s.socket.Close()
+}

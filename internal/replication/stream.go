@@ -7,6 +7,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
+	"net"
+	"strings"
 	"sync"
 
 	"github.com/jackc/pgerrcode"
@@ -39,6 +42,8 @@ type Stream struct {
 	// Wanted says whether a table's inserts are events.
 	Wanted func(relationID uint32) bool
 
+	// conn is the socket, or TLS over it.
+	conn   net.Conn
 	socket *socket
 	in     *bufio.Reader
 	// large holds a message that does not fit the buffer.
@@ -58,8 +63,8 @@ func (c *Conn) Start(ctx context.Context, slot Slot, from event.LSN, idle func()
 		c.Close()
 		return nil, classify(err)
 	}
-	s.socket = newSocket(ctx, hijacked.Conn, idle)
-	s.in = bufio.NewReaderSize(s.socket, readBuffer)
+	s.conn, s.socket = hijacked.Conn, startSocket(ctx, hijacked.Conn, idle)
+	s.in = bufio.NewReaderSize(s.conn, readBuffer)
 	command := fmt.Sprintf("START_REPLICATION SLOT %s LOGICAL %s (proto_version '1', publication_names %s)",
 		postgres.Identifier(slot.Name), from, postgres.Literal(postgres.Identifier(c.cfg.Postgres.Publication)))
 	err = s.send(&pgproto3.Query{String: command})
@@ -164,16 +169,21 @@ func serverComplaint(kind byte, body []byte) error {
 		return err
 	}
 	// From Postgres 18, a missing publication only draws this warning.
-	if kind == 'N' && response.Code != pgerrcode.ObjectNotInPrerequisiteState {
+	err := classify(pgconn.ErrorResponseToPgError(&response))
+	if kind == 'N' && (response.Code != pgerrcode.ObjectNotInPrerequisiteState || !errors.Is(err, ErrUnreadable)) {
+		slog.Warn("the server warns of the stream", "warning", response.Message)
 		return nil
 	}
-	return classify(pgconn.ErrorResponseToPgError(&response))
+	return err
 }
 
 func classify(err error) error {
 	switch {
 	case postgres.HasCode(err, pgerrcode.ObjectInUse):
 		return fmt.Errorf("%w: %s", ErrSlotInUse, postgres.Message(err))
+	case strings.Contains(postgres.Message(err), "synchronized_standby_slots"):
+		// A standby that is away only delays the stream. The setting's name is the same in every language.
+		return fmt.Errorf("replication: %w", err)
 	case postgres.HasCode(err, pgerrcode.UndefinedObject, pgerrcode.ObjectNotInPrerequisiteState, pgerrcode.UndefinedFile,
 		pgerrcode.InternalError, pgerrcode.DataCorrupted, pgerrcode.ProgramLimitExceeded, pgerrcode.UntranslatableCharacter):
 		return fmt.Errorf("%w: %s", ErrUnreadable, postgres.Message(err))

@@ -41,8 +41,9 @@ type lane struct {
 	leader    string
 	batches   []*batch.Batch
 	// filling is the last batch, while it may still grow.
-	filling  *batch.Batch
-	lastSize int
+	filling *batch.Batch
+	// sizeHint follows the recent batches' sizes.
+	sizeHint int
 
 	producer *batch.Producer
 	// sequence belongs to the first batch.
@@ -106,7 +107,7 @@ func (s *Sink) enqueue(l *lane, record *event.Record, ordinal uint64, committed 
 		l.close()
 		s.wakeSender(l)
 	}
-	l.filling = batch.New(l.lastSize)
+	l.filling = batch.New(l.sizeHint)
 	l.filling.Add(record, ordinal, committed, l.topic.limit)
 	l.batches = append(l.batches, l.filling)
 	s.buffered += l.filling.Footprint()
@@ -118,7 +119,7 @@ func (l *lane) close() {
 	if l.filling == nil {
 		return
 	}
-	l.lastSize, l.filling = l.filling.Size(), nil
+	l.sizeHint, l.filling = max(l.filling.Size(), l.sizeHint*3/4), nil
 	if t := l.topic; l != t.unplaced && int(l.partition) == t.spread%len(t.lanes) {
 		t.spread = int(l.partition) + 1
 	}

@@ -5,6 +5,8 @@ import (
 	"encoding/binary"
 	"fmt"
 	"io"
+	"net"
+	"syscall"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
@@ -27,22 +29,25 @@ func (r *rig) copyRate(o *outbox) float64 {
 	})
 }
 
-// walsenderRate is the inserts a second that reach a reader which only counts them. Small rows come faster
-// to a reader that lets its socket fill, and large ones to a reader that does not, so it tries both.
-func (r *rig) walsenderRate(o *outbox) (best float64) {
-	for _, rest := range []time.Duration{0, 20 * time.Millisecond} {
-		best = max(best, within(r, func(r *rig) float64 {
-			stream := bufio.NewReaderSize(restingReader{r.replicate(o), rest}, 1<<20)
-			warmUp := o.rows / 4
-			bed.Must(r.t, skipInserts(stream, warmUp))
-			return rate(o.rows-warmUp, func() { bed.Must(r.t, skipInserts(stream, o.rows-warmUp)) })
-		}))
+// walsenderRate is the inserts a second that reach a reader which only counts them. The server is fastest
+// when that reader lets the socket fill between reads, which large rows do sooner.
+func (r *rig) walsenderRate(o *outbox) float64 {
+	rest := 45 * time.Millisecond
+	if o.size > usual.size {
+		rest = 10 * time.Millisecond
 	}
-	return best
+	return within(r, func(r *rig) float64 {
+		socket := r.replicate(o)
+		bed.Must(r.t, socket.SetReadBuffer(128<<10))
+		stream := bufio.NewReaderSize(restingReader{socket, rest}, 1<<20)
+		warmUp := o.rows / 4
+		bed.Must(r.t, skipInserts(stream, warmUp))
+		return rate(o.rows-warmUp, func() { bed.Must(r.t, skipInserts(stream, o.rows-warmUp)) })
+	})
 }
 
 // replicate returns the bytes of a replication stream that starts before the first row.
-func (r *rig) replicate(o *outbox) io.Reader {
+func (r *rig) replicate(o *outbox) *net.TCPConn {
 	slot := r.copySlot(o)
 	conn, err := pgconn.Connect(ctx, o.URL()+"&replication=database&wal_sender_timeout=0")
 	bed.Must(r.t, err)
@@ -50,23 +55,32 @@ func (r *rig) replicate(o *outbox) io.Reader {
 		String: fmt.Sprintf("START_REPLICATION SLOT %s LOGICAL 0/0 (proto_version '1', publication_names '%s')", slot, origin),
 	})
 	bed.Must(r.t, conn.Frontend().Flush())
-	socket := conn.Conn()
+	socket := conn.Conn().(*net.TCPConn)
 	r.t.Cleanup(func() { _ = socket.Close() })
 	bed.Must(r.t, socket.SetReadDeadline(time.Now().Add(10*time.Minute)))
 	return socket
 }
 
 type restingReader struct {
-	io.Reader
-	rest time.Duration
+	socket *net.TCPConn
+	rest   time.Duration
 }
 
 func (r restingReader) Read(buffer []byte) (int, error) {
-	n, err := r.Reader.Read(buffer)
-	if n < len(buffer)/2 {
+	n, err := r.socket.Read(buffer)
+	if err == nil && n < 32<<10 {
+		r.wakeAfter(1 << 20)
 		time.Sleep(r.rest)
+		r.wakeAfter(1)
 	}
 	return n, err
+}
+
+// wakeAfter keeps fewer bytes from waking Go's poller.
+func (r restingReader) wakeAfter(bytes int) {
+	if raw, err := r.socket.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { _ = syscall.SetsockoptInt(int(fd), syscall.SOL_SOCKET, syscall.SO_RCVLOWAT, bytes) })
+	}
 }
 
 func skipInserts(stream *bufio.Reader, count int) error {
