@@ -42,11 +42,15 @@ type attempt struct {
 	// These belong to the goroutine that reads the source.
 	out    publisher
 	reader *table.Reader
+	// listing has the backfill's rows as they were where a new slot begins.
+	listing *table.Listing
 
 	// rowMu guards the rest.
 	rowMu sync.Mutex
 	// row is as stored, and nil before the first start.
 	row *store.Checkpoint
+	// rowVoid is set while the row is being replaced from another connection.
+	rowVoid bool
 	// report goes out with the next write of the row.
 	report store.Report
 	writes int64
@@ -75,6 +79,12 @@ func (r *relay) attempt(stopping context.Context, prepare func(*attempt, context
 	err = beside(ctx, func(ctx context.Context) error {
 		if err := prepare(a, ctx); err != nil {
 			return err
+		}
+		// A plain table's events are safe only once its slot exists, so that does not wait for Kafka.
+		if !a.proven() {
+			if err := a.stepIn(ctx); err != nil {
+				return err
+			}
 		}
 		return beside(ctx, a.deliver, a.retain)
 	}, a.watch)

@@ -1,6 +1,7 @@
 package relay
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -23,6 +24,8 @@ const (
 	ReasonCannotStream = "cannot_stream"
 	// ReasonUnreadable is a gap that the slot can never get past. It shows in the checkpoint row only.
 	ReasonUnreadable = "slot_unreadable"
+	// ReasonUntracked is a gap that stays although the tracking returns. It too shows in the row only.
+	ReasonUntracked = "tracking_lost"
 )
 
 const gapAdvice = ": run `outbox-relay recover --backfill` to publish what the table holds, or `recover --accept-loss` to go on without it"
@@ -32,8 +35,8 @@ type Gap struct {
 	What string
 	// Restored is set if the database is in another cluster than the one that the checkpoint was stored in.
 	Restored bool
-	// Unreadable is set if the slot is of no further use although it looks sound.
-	Unreadable bool
+	// Reason is ReasonUnreadable, ReasonUntracked or empty.
+	Reason string
 }
 
 func (g *Gap) Error() string {
@@ -49,11 +52,17 @@ func identityGap(row *store.Checkpoint, server postgres.Server, t *table.Table, 
 		return &Gap{What: "the database was restored or upgraded into another cluster, where the stored positions mean nothing", Restored: true}
 	case row.Table != t.OID:
 		return gapf("%s is not the table that relay %s has read so far, which may have held unsent events", t.Name, row.Name)
-	case row.FollowsTable() && !t.Tracked && row.LSN == 0:
-		return gapf("%s has lost its tracking while there was no slot to stand in for it (`init --track` puts it back)", t.Name)
+	case untracked(row, t), row.Reason == ReasonUntracked:
+		gap := gapf("%s has lost its tracking while there was no slot to stand in for it (`init --track` puts it back)", t.Name)
+		gap.Reason = ReasonUntracked
+		return gap
 	default:
 		return nil
 	}
+}
+
+func untracked(row *store.Checkpoint, t *table.Table) bool {
+	return row.FollowsTable() && !t.Tracked && row.LSN == 0
 }
 
 // slotGap finds what breaks the stream that the row was in step with.
@@ -116,11 +125,7 @@ func (a *attempt) findGap(ctx context.Context) (gap *Gap, healable bool, err err
 
 // recordGap leaves word for status and recover. The next attempt finds the gap again, so a failure loses nothing.
 func (a *attempt) recordGap(ctx context.Context, gap *Gap) {
-	reason := ReasonGap
-	if gap.Unreadable {
-		reason = ReasonUnreadable
-	}
-	detail := postgres.Text(gap.Error())
+	reason, detail := cmp.Or(gap.Reason, ReasonGap), postgres.Text(gap.Error())
 	if row := a.stored(); row.Reason != reason || row.Detail != detail {
 		a.report = store.Report{Mode: monitor.ModeStopped, Reason: reason, Detail: detail}
 		_ = a.save(ctx, func(*store.Checkpoint) {})

@@ -9,7 +9,6 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
-	"github.com/outbox-relay/outbox-relay/internal/config"
 	"github.com/outbox-relay/outbox-relay/internal/event"
 	"github.com/outbox-relay/outbox-relay/internal/monitor"
 	"github.com/outbox-relay/outbox-relay/internal/retry"
@@ -41,11 +40,12 @@ func (k *keeper) mark(note func(*checkpoint.Watermark)) {
 }
 
 func (s *streamer) keep(ctx context.Context) error {
+	wasProven := s.proven()
 	for wait := firstRound; retry.Sleep(ctx, wait) == nil; wait = storeInterval {
 		if err := s.round(ctx, false); err != nil && ctx.Err() == nil {
 			return err
 		}
-		if s.cfg.Source.Mode == config.ModePoll && s.proven() {
+		if !wasProven && s.proven() {
 			s.in.Finish()
 		}
 	}

@@ -74,10 +74,16 @@ func (a *attempt) inspect(ctx context.Context, conn *pgx.Conn) (err error) {
 		return err
 	}
 	a.publication = replication.NewPublication(a.cfg, a.server)
-	if err := CheckMode(a.cfg, a.server, a.table); err != nil {
+	if err := CheckMode(a.cfg, a.server, a.table); err != nil && !a.lostTracking(ctx, conn) {
 		return err
 	}
 	return store.Install(ctx, conn)
+}
+
+// lostTracking reports whether the table is plain by accident. That is a gap to record, and not a mistake in the config.
+func (a *attempt) lostTracking(ctx context.Context, conn *pgx.Conn) bool {
+	row, err := store.Load(ctx, conn, a.cfg.Name)
+	return err == nil && row != nil && !a.catchUpOnly && untracked(row, a.table)
 }
 
 // CheckMode fails if the server and the table do not allow what the config asks for.

@@ -2,8 +2,6 @@ package relay
 
 import (
 	"context"
-	"fmt"
-	"log/slog"
 
 	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
 	"github.com/outbox-relay/outbox-relay/internal/config"
@@ -11,7 +9,6 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
 	"github.com/outbox-relay/outbox-relay/internal/replication"
 	"github.com/outbox-relay/outbox-relay/internal/store"
-	"github.com/outbox-relay/outbox-relay/internal/table"
 )
 
 // prepare loads the checkpoint row, or makes it on a first start, and stops at a gap that does not heal.
@@ -30,12 +27,18 @@ func (a *attempt) prepare(ctx context.Context) error {
 		return err
 	case gap != nil && !healable:
 		return gap
-	case !a.table.Tracked && !a.stored().Snapshot.IsZero():
-		// Rows may be removed from now on, so the snapshot will prove nothing even if the tracking returns.
-		return a.save(ctx, func(row *store.Checkpoint) { row.Snapshot = checkpoint.Snapshot{} })
-	default:
+	}
+	// A snapshot proves nothing once rows can be removed: without the triggers, or with a partition. Forgetting it
+	// has the slot read up to a new one before it can be let go.
+	row := a.stored()
+	_, barred := a.streamBarred()
+	if row.Snapshot.IsZero() || a.table.Tracked && (!barred || row.LSN == 0 || heals(a.table, &row)) {
 		return nil
 	}
+	if err := a.checkSlotReadable(); err != nil {
+		return err
+	}
+	return a.save(ctx, func(row *store.Checkpoint) { row.Snapshot = checkpoint.Snapshot{} })
 }
 
 // load reads the row, and gives the metrics what is known before any event moves.
@@ -47,8 +50,11 @@ func (a *attempt) load(ctx context.Context) (found bool, err error) {
 	if err != nil || row == nil {
 		return false, err
 	}
+	if err := a.checkFormerSlot(ctx, row.Slot); err != nil {
+		return false, err
+	}
 	a.rowMu.Lock()
-	a.row = row
+	a.row, a.rowVoid = row, false
 	a.rowMu.Unlock()
 	a.state.UnsentSince(row.UnsentSince())
 	if _, err := a.readSlot(ctx); err != nil {
@@ -60,89 +66,16 @@ func (a *attempt) load(ctx context.Context) (found bool, err error) {
 	return true, a.lot.Sync(ctx, nil)
 }
 
-// firstStart adopts a slot that is there, where it stands. With none, the rows already in the table call for a choice.
-func (a *attempt) firstStart(ctx context.Context) error {
-	slot, err := a.readSlot(ctx)
-	if err == nil && (slot.Exists && !slot.Foreign || a.cfg.Source.Mode != config.ModePoll) {
-		err = slot.CheckKind()
+// checkFormerSlot keeps a change of postgres.slot from leaving a slot behind that holds WAL for ever.
+func (a *attempt) checkFormerSlot(ctx context.Context, name string) error {
+	if name == a.cfg.Postgres.Slot {
+		return nil
 	}
-	if err != nil {
-		return err
+	former, err := ask(ctx, a, func(ctx context.Context, db postgres.Querier) (replication.Slot, error) {
+		return replication.ReadSlot(ctx, db, name)
+	})
+	if err == nil && former.Exists && !former.Foreign {
+		return config.Errorf("relay %s has read slot %s so far, which still exists: set postgres.slot back to it, or drop it", a.cfg.Name, name)
 	}
-	if slot.Exists && !slot.Foreign {
-		return a.adopt(ctx, slot)
-	}
-	backfill, err := a.chooseBackfill(ctx)
-	if err != nil {
-		return err
-	}
-	return a.begin(ctx, backfill, false)
-}
-
-func (a *attempt) adopt(ctx context.Context, slot replication.Slot) error {
-	publication, err := ask(ctx, a, a.publication.Inspect)
-	switch {
-	case err != nil:
-		return err
-	case slot.Invalid:
-		return config.Errorf("slot %s exists but was invalidated, so it cannot be taken over: drop it, and set source.backfill", slot.Name)
-	case publication.Fault != "":
-		return config.Errorf("slot %s exists, but cannot be taken over as %s: set postgres.publication to the one that it is read with, "+
-			"or name a new slot in postgres.slot", slot.Name, publication.Fault)
-	case slot.ActivePID != 0:
-		return fmt.Errorf("%w: stop process %d's client, and the relay takes over slot %s", replication.ErrSlotInUse, slot.ActivePID, slot.Name)
-	}
-	slog.Info("taking over an existing slot where it stands", "slot", slot.Name, "lsn", slot.Confirmed.String())
-	return a.begin(ctx, "", true)
-}
-
-// chooseBackfill returns the condition on the rows that are owed, or "" if none is.
-func (a *attempt) chooseBackfill(ctx context.Context) (string, error) {
-	source := a.cfg.Source
-	if source.Backfill == config.BackfillNone {
-		return "", nil
-	}
-	reader, err := a.openReader(ctx)
-	if err != nil {
-		return "", err
-	}
-	if source.BackfillWhere != "" {
-		return source.BackfillWhere, reader.CheckCondition(ctx, source.BackfillWhere)
-	}
-	// A row that comes to an empty table before the slot exists is owed too.
-	empty, err := reader.IsEmpty(ctx)
-	if err != nil || empty || source.Backfill == config.BackfillAll || a.table.MadeByInit {
-		return table.Everything, err
-	}
-	caveat := ""
-	if !a.table.HoldsOrder() {
-		caveat = "; they have no seq, integer id or created_at of their own, so they may not be in order"
-	}
-	return "", config.Errorf("table %s already has rows, which may have been sent long ago: set source.backfill to all to publish them, "+
-		"or to none, or pick some with source.backfill_where%s", a.table.Name, caveat)
-}
-
-// begin stores a row that owes the backfill and all that comes later. A tracked table starts from a snapshot,
-// unless there is a slot to go on from.
-func (a *attempt) begin(ctx context.Context, backfill string, fromSlot bool) error {
-	fresh := store.Checkpoint{Name: a.cfg.Name, Table: a.table.OID, SystemID: a.server.SystemID, Backfill: backfill}
-	fresh.NewGeneration()
-	if a.table.Tracked && !fromSlot {
-		reader, err := a.openReader(ctx)
-		if err != nil {
-			return err
-		}
-		now, highSeq, err := reader.Snapshot(ctx)
-		switch {
-		case err != nil:
-			return err
-		case backfill == "":
-			fresh.Snapshot, fresh.HighSeq = now, highSeq
-		case backfill == table.Everything && a.table.MadeByInit && a.row == nil:
-			fresh.Snapshot, fresh.Backfill = checkpoint.Origin(), ""
-		default:
-			fresh.ScanTo, fresh.ScanHighSeq, fresh.ScanProgress = now, highSeq, store.FromStart
-		}
-	}
-	return a.save(ctx, func(row *store.Checkpoint) { *row = fresh })
+	return err
 }

@@ -61,7 +61,6 @@ func (a *attempt) gapToRecover(ctx context.Context) (*Gap, error) {
 	if err != nil || gap == nil {
 		return nil, cmp.Or(err, ErrNoGap)
 	}
-	gap.Unreadable = row.Reason == ReasonUnreadable
 	return gap, nil
 }
 
@@ -80,36 +79,36 @@ func (a *attempt) decide(ctx context.Context, gap *Gap, backfill bool) error {
 		return a.save(ctx, func(row *store.Checkpoint) { row.LSN = 0 })
 	}
 	// On a tracked table, going on from now skips rows that are there to be had, but so the operator has chosen.
-	keepSlot := false
+	var kept *replication.Slot
 	if !sameTable {
 		var err error
-		if keepSlot, err = a.salvageSlot(ctx, gap, &row); err != nil {
+		if kept, err = a.salvageSlot(ctx, gap, &row); err != nil {
 			return err
 		}
 	}
 	if backfill {
-		return a.begin(ctx, table.Everything, keepSlot)
+		return a.begin(ctx, table.Everything, kept)
 	}
-	return a.begin(ctx, "", keepSlot)
+	return a.begin(ctx, "", kept)
 }
 
 // salvageSlot keeps a slot that can still be read, so that no more is lost than the hole. It drops any other.
-func (a *attempt) salvageSlot(ctx context.Context, gap *Gap, row *store.Checkpoint) (kept bool, err error) {
+func (a *attempt) salvageSlot(ctx context.Context, gap *Gap, row *store.Checkpoint) (*replication.Slot, error) {
 	slot, err := a.readSlot(ctx)
 	if err != nil || !slot.Exists {
-		return false, err
+		return nil, err
 	}
 	if err := slot.CheckKind(); err != nil {
-		return false, err
+		return nil, err
 	}
 	fingerprint, err := a.ensurePublication(ctx)
 	if err != nil {
-		return false, err
+		return nil, err
 	}
-	if !slot.Invalid && !gap.Unreadable && row.LSN != 0 && (gap.Restored || replication.SamePublication(row.Fingerprint, fingerprint)) {
-		return true, nil
+	if !slot.Invalid && row.Reason != ReasonUnreadable && row.LSN != 0 && (gap.Restored || replication.SamePublication(row.Fingerprint, fingerprint)) {
+		return &slot, nil
 	}
-	return false, a.whenSlotIsFree(ctx, func() error { return a.dropSlot(ctx) })
+	return nil, a.whenSlotIsFree(ctx, func() error { return a.dropSlot(ctx) })
 }
 
 // restartPositions relabels the rows of a restored table, whose old transaction ids overlap the new cluster's.
@@ -121,7 +120,7 @@ func (a *attempt) restartPositions(ctx context.Context) error {
 	defer postgres.Close(conn)
 	// The watch must not write the old row back over the new one.
 	a.rowMu.Lock()
-	a.row = nil
+	a.rowVoid = true
 	a.rowMu.Unlock()
 	err = pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error {
 		rows, err := store.LoadAll(ctx, tx, a.table.OID)

@@ -2,7 +2,7 @@
 // and stores what Kafka has confirmed.
 //
 // Run repeats attempts (attempt.go). Each checks that nothing can have been skipped (gap.go), then follows
-// plain.go or tracked.go. Those draw on stream.go, scan.go and backfill.go, which all end in publish.go.
+// plain.go or tracked.go. Those draw on stream.go, poll.go, scan.go and backfill.go, which all end in publish.go.
 package relay
 
 import (

@@ -39,6 +39,9 @@ func (a *attempt) save(ctx context.Context, change func(*store.Checkpoint)) erro
 func (a *attempt) saveIf(ctx context.Context, guard string, change func(*store.Checkpoint)) (saved bool, err error) {
 	a.rowMu.Lock()
 	defer a.rowMu.Unlock()
+	if a.rowVoid {
+		return false, nil
+	}
 	var row store.Checkpoint
 	if a.row != nil {
 		row = *a.row
@@ -47,6 +50,7 @@ func (a *attempt) saveIf(ctx context.Context, guard string, change func(*store.C
 	if a.report.Mode != "" {
 		row.Report = a.report
 	}
+	row.Slot = a.cfg.Postgres.Slot
 	row.Leader, row.BehindSince, row.UpdatedAt = hostname, a.state.BehindSince(), time.Now()
 	if row.UpdatedAt.Sub(row.BehindSince) < currentWithin {
 		row.BehindSince = time.Time{}

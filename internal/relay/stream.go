@@ -25,13 +25,13 @@ type streamer struct {
 }
 
 // stream relays the slot from the stored LSN. It returns nil after an orderly stop,
-// or once it has confirmed the snapshot that polling needs.
+// or once it has confirmed the first snapshot of a tracked table.
 func (a *attempt) stream(ctx context.Context) error {
 	a.closeReader()
 	row := a.stored()
 	s := &streamer{attempt: a, shapes: map[uint32]*shape{}, keeper: keeper{watermark: checkpoint.NewWatermark(row.LSN)}}
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
+	ctx, done := a.slotUse.begin(ctx)
+	defer done()
 	if err := a.whenSlotIsFree(ctx, func() error { return s.open(ctx, &row) }); err != nil {
 		return asGap(err)
 	}
@@ -56,7 +56,7 @@ func (a *attempt) stream(ctx context.Context) error {
 
 func asGap(err error) error {
 	if errors.Is(err, replication.ErrUnreadable) {
-		return &Gap{What: err.Error(), Unreadable: true}
+		return &Gap{What: err.Error(), Reason: ReasonUnreadable}
 	}
 	return err
 }

@@ -23,6 +23,7 @@ const FromStart = math.MinInt64
 type Checkpoint struct {
 	Name        string
 	Table       uint32
+	Slot        string
 	SystemID    int64
 	Generation  int64
 	LSN         event.LSN
@@ -65,7 +66,7 @@ func (c *Checkpoint) UnsentSince() time.Time { return cmp.Or(c.BehindSince, c.Up
 
 const selectCheckpoint = `
 SELECT name, outbox_table::oid, system_id, generation, coalesce(lsn - '0/0', 0), fingerprint, snapshot::text, high_seq,
-       scan_to::text, scan_high_seq, scan_progress, coalesce(backfill, ''), leader, mode, reason, detail, behind_since, updated_at
+       scan_to::text, scan_high_seq, scan_progress, coalesce(backfill, ''), leader, mode, reason, detail, behind_since, updated_at, slot
 FROM outbox_relay.checkpoint`
 
 // Load returns the relay's row, or nil if it has none.
@@ -91,7 +92,7 @@ func scanCheckpoint(row pgx.CollectableRow) (*Checkpoint, error) {
 	var progress pgtype.Int8
 	var behindSince pgtype.Timestamptz
 	err := row.Scan(&c.Name, &c.Table, &c.SystemID, &c.Generation, &c.LSN, &c.Fingerprint, &snapshot, &c.HighSeq,
-		&scanTo, &c.ScanHighSeq, &progress, &c.Backfill, &c.Leader, &c.Mode, &c.Reason, &c.Detail, &behindSince, &c.UpdatedAt)
+		&scanTo, &c.ScanHighSeq, &progress, &c.Backfill, &c.Leader, &c.Mode, &c.Reason, &c.Detail, &behindSince, &c.UpdatedAt, &c.Slot)
 	if err == nil && snapshot.Valid {
 		c.Snapshot, err = checkpoint.ParseSnapshot(snapshot.String)
 	}
@@ -111,15 +112,15 @@ const FingerprintParam = "$6"
 // Save writes the row if guard, an SQL condition, holds in the same statement, and reports whether it did.
 func Save(ctx context.Context, db postgres.Querier, c *Checkpoint, guard string) (bool, error) {
 	const columns = `outbox_table, system_id, generation, lsn, fingerprint, snapshot, high_seq, scan_to, scan_high_seq,
-		scan_progress, backfill, leader, mode, reason, detail, behind_since, updated_at`
+		scan_progress, backfill, leader, mode, reason, detail, behind_since, updated_at, slot`
 	const values = `$2::oid, $3::bigint, $4::bigint, nullif($5::text, '0/0')::pg_lsn, $6::text, $7::text::pg_snapshot, $8::bigint,
 		$9::text::pg_snapshot, $10::bigint, $11::bigint, nullif($12::text, ''), $13::text, $14::text, $15::text, $16::text,
-		$17::timestamptz, now()`
+		$17::timestamptz, now(), $18::text`
 	tag, err := db.Exec(ctx, `INSERT INTO outbox_relay.checkpoint (name, `+columns+`) SELECT $1::text, `+values+` WHERE `+guard+`
 		ON CONFLICT (name) DO UPDATE SET (`+columns+`) = (`+values+`)`,
 		c.Name, c.Table, c.SystemID, c.Generation, c.LSN.String(), c.Fingerprint, snapshotText(c.Snapshot), c.HighSeq,
 		snapshotText(c.ScanTo), c.ScanHighSeq, pgtype.Int8{Int64: c.ScanProgress, Valid: !c.ScanTo.IsZero() && c.ScanProgress != FromStart},
-		c.Backfill, c.Leader, c.Mode, c.Reason, c.Detail, pgtype.Timestamptz{Time: c.BehindSince, Valid: !c.BehindSince.IsZero()})
+		c.Backfill, c.Leader, c.Mode, c.Reason, c.Detail, pgtype.Timestamptz{Time: c.BehindSince, Valid: !c.BehindSince.IsZero()}, c.Slot)
 	return tag.RowsAffected() == 1, Explain(err, "store the checkpoint")
 }
 

@@ -1,6 +1,7 @@
 CREATE TABLE outbox_relay.checkpoint (
     name           text PRIMARY KEY,
     outbox_table   regclass NOT NULL,
+    slot           text NOT NULL,
     -- Positions mean nothing in a cluster with another system identifier.
     system_id      bigint NOT NULL,
     -- Changes whenever events may come in another order, which voids the position in Kafka.

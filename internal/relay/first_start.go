@@ -1,0 +1,113 @@
+package relay
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+
+	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
+	"github.com/outbox-relay/outbox-relay/internal/config"
+	"github.com/outbox-relay/outbox-relay/internal/replication"
+	"github.com/outbox-relay/outbox-relay/internal/store"
+	"github.com/outbox-relay/outbox-relay/internal/table"
+)
+
+// firstStart adopts a slot that is there, where it stands. With none, the rows already in the table call for a choice.
+func (a *attempt) firstStart(ctx context.Context) error {
+	slot, err := a.readSlot(ctx)
+	if err == nil && (slot.Exists && !slot.Foreign || a.cfg.Source.Mode != config.ModePoll) {
+		err = slot.CheckKind()
+	}
+	if err != nil {
+		return err
+	}
+	if slot.Exists && !slot.Foreign {
+		return a.adopt(ctx, slot)
+	}
+	backfill, err := a.chooseBackfill(ctx)
+	if err != nil {
+		return err
+	}
+	return a.begin(ctx, backfill, nil)
+}
+
+func (a *attempt) adopt(ctx context.Context, slot replication.Slot) error {
+	publication, err := ask(ctx, a, a.publication.Inspect)
+	switch {
+	case err != nil:
+		return err
+	case slot.Invalid:
+		return config.Errorf("slot %s exists but was invalidated, so it cannot be taken over: drop it, and set source.backfill", slot.Name)
+	case publication.Fault != "":
+		return config.Errorf("slot %s exists, but cannot be taken over as %s: set postgres.publication to the one that it is read with, "+
+			"or name a new slot in postgres.slot", slot.Name, publication.Fault)
+	case slot.ActivePID != 0:
+		return fmt.Errorf("%w: stop process %d's client, and the relay takes over slot %s", replication.ErrSlotInUse, slot.ActivePID, slot.Name)
+	}
+	slog.Info("taking over an existing slot where it stands", "slot", slot.Name, "lsn", slot.Confirmed.String())
+	return a.begin(ctx, "", &slot)
+}
+
+// chooseBackfill returns the condition on the rows that are owed, or "" if none is.
+func (a *attempt) chooseBackfill(ctx context.Context) (string, error) {
+	source := a.cfg.Source
+	if source.Backfill == config.BackfillNone {
+		return "", nil
+	}
+	reader, err := a.openReader(ctx)
+	if err != nil {
+		return "", err
+	}
+	if source.BackfillWhere != "" {
+		return source.BackfillWhere, reader.CheckCondition(ctx, source.BackfillWhere)
+	}
+	// A row that comes to an empty table before the slot exists is owed too.
+	empty, err := reader.IsEmpty(ctx)
+	if err != nil || empty || source.Backfill == config.BackfillAll || a.table.MadeByInit {
+		return table.Everything, err
+	}
+	caveat := ""
+	if !a.table.HoldsOrder() {
+		caveat = "; they have no seq, integer id or created_at of their own, so they may not be in order"
+	}
+	return "", config.Errorf("table %s already has rows, which may have been sent long ago: set source.backfill to all to publish them, "+
+		"or to none, or pick some with source.backfill_where%s", a.table.Name, caveat)
+}
+
+// begin stores a row that owes the backfill and all that comes later: from the slot, if there is one to go on from.
+func (a *attempt) begin(ctx context.Context, backfill string, from *replication.Slot) (err error) {
+	fresh := store.Checkpoint{Name: a.cfg.Name, Table: a.table.OID, SystemID: a.server.SystemID, Backfill: backfill}
+	fresh.NewGeneration()
+	switch {
+	case from != nil:
+		fresh.LSN = from.Confirmed
+		fresh.Fingerprint, err = a.ensurePublication(ctx)
+	case a.table.Tracked:
+		err = a.beginAtSnapshot(ctx, &fresh)
+	}
+	if err != nil {
+		return err
+	}
+	return a.save(ctx, func(row *store.Checkpoint) { *row = fresh })
+}
+
+func (a *attempt) beginAtSnapshot(ctx context.Context, fresh *store.Checkpoint) error {
+	reader, err := a.openReader(ctx)
+	if err != nil {
+		return err
+	}
+	inherited, err := reader.CheckLabels(ctx)
+	if err != nil {
+		return err
+	}
+	now, highSeq, err := reader.Snapshot(ctx)
+	switch {
+	case fresh.Backfill == "":
+		fresh.Snapshot, fresh.HighSeq = now, highSeq
+	case fresh.Backfill == table.Everything && !inherited:
+		fresh.Snapshot, fresh.Backfill = checkpoint.Origin(), ""
+	default:
+		fresh.ScanTo, fresh.ScanHighSeq, fresh.ScanProgress = now, highSeq, store.FromStart
+	}
+	return err
+}
