@@ -77,7 +77,8 @@ func (l *Link) Heal() {
 	l.open()
 	for _, proxy := range l.proxies {
 		if !proxy.Enabled {
-			Must(l.t, proxy.Start())
+			// A child that was forked just as the proxy stopped keeps its port for a moment.
+			Retry(l.t, proxy.Start)
 		}
 	}
 }
