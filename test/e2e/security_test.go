@@ -202,7 +202,7 @@ func TestSecurePostgres(t *testing.T) {
 	postgres.WriteFile("server.key", server.key)
 	postgres.WriteFile("ca.pem", authority.cert)
 	postgres.WriteFile("pg_hba.conf", `host all postgres 127.0.0.1/32 trust
-		hostssl all by_password,by_options 127.0.0.1/32 scram-sha-256
+		hostssl all by_password,by_options,with_backlog 127.0.0.1/32 scram-sha-256
 		hostssl all by_certificate 127.0.0.1/32 cert`)
 	postgres.Configure(bed.Settings{"ssl": "on", "ssl_ca_file": "ca.pem"})
 	postgres.Restart()
@@ -225,6 +225,18 @@ func TestSecurePostgres(t *testing.T) {
 		f.db.Exec("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = 'by_password'")
 		f.insert(5, "order-1")
 		f.assertDelivered()
+	})
+	// TLS hands over one row at a time. A pause after each would take this far past any patience.
+	t.Run("backlog", func(t *testing.T) {
+		f := secured(t, "with_backlog", "&password="+rightSecret)
+		f.start().Stop()
+		f.insert(1000, orderKeys(20)...)
+		f.db.Await("SELECT updated_at < now() - interval '2 s' FROM outbox_relay.checkpoint")
+		relay := f.start()
+		f.assertDeliveredOnce()
+		if code := relay.Stop(); code != 0 {
+			t.Errorf("exit code %d", code)
+		}
 	})
 	t.Run("libpq's own options", func(t *testing.T) {
 		f := secured(t, "by_options", "&password="+rightSecret+"&channel_binding=require&gssencmode=disable&keepalives=1&keepalives_idle=30"+
