@@ -15,6 +15,8 @@ const (
 	smallestFill = 64 << 10
 	// shortRead is less than the server sends at once from a full socket.
 	shortRead = 32 << 10
+	// largeMessage is an average size from which the send calls no longer matter, and a pause only holds the server up.
+	largeMessage = 2 << 10
 )
 
 // pacer decides when to leave the socket unread. The server makes one send call per row, and as long as each
@@ -29,6 +31,7 @@ type pacer struct {
 	pausedAt  time.Time
 	lastPause time.Duration
 	gathered  int
+	messages  int
 	lastSent  time.Time
 	// stall is the longest time between two messages, by the server's clock.
 	stall time.Duration
@@ -43,6 +46,7 @@ func (p *pacer) saw(message *decode.Message, inTransaction bool) {
 		p.behind = message.Sent.Sub(message.Committed) > behindAfter
 	default:
 	}
+	p.messages++
 	p.stall, p.lastSent = max(p.stall, message.Sent.Sub(p.lastSent)), message.Sent
 }
 
@@ -53,6 +57,12 @@ func (p *pacer) read(count, room int) {
 // pause returns how long to wait before the next read: as long as the server, at its recent rate, takes to send fill.
 func (p *pacer) pause(now time.Time) time.Duration {
 	if !p.behind || !p.emptied {
+		return 0
+	}
+	if p.gathered > p.messages*largeMessage {
+		if p.gathered > largestFill {
+			p.restart(now)
+		}
 		return 0
 	}
 	busy := min(now.Sub(p.pausedAt), time.Second)
@@ -66,6 +76,8 @@ func (p *pacer) pause(now time.Time) time.Duration {
 		p.fill = min(p.fill*5/4, largestFill)
 	}
 	p.lastPause = min(busy*time.Duration(p.fill)/time.Duration(p.gathered+1), longestFill)
-	p.pausedAt, p.gathered, p.stall = now, 0, 0
+	p.restart(now)
 	return p.lastPause
 }
+
+func (p *pacer) restart(now time.Time) { p.pausedAt, p.gathered, p.messages, p.stall = now, 0, 0, 0 }

@@ -17,6 +17,21 @@ func TestACurrentStreamIsNeverPaused(t *testing.T) {
 	}
 }
 
+func TestOnlySmallRowsArePaused(t *testing.T) {
+	now := time.Unix(1000, 0)
+	for size, paused := range map[int]bool{300: true, 8 << 10: false} {
+		var p pacer
+		p.saw(&decode.Message{Kind: decode.Begin, Sent: now, Committed: now.Add(-time.Hour)}, true)
+		for range 10 {
+			p.saw(&decode.Message{Kind: decode.Insert, Sent: now}, true)
+			p.read(size, readBuffer)
+		}
+		if pause := p.pause(now); (pause > 0) != paused {
+			t.Errorf("rows of %d bytes: got a pause of %s", size, pause)
+		}
+	}
+}
+
 func TestPausesDoNotThrottleAServerWithLittleRoom(t *testing.T) {
 	const bytesPerMicrosecond = 100
 	for _, room := range []int{200 << 10, 1 << 20, 4 << 20} {
@@ -29,10 +44,10 @@ func TestPausesDoNotThrottleAServerWithLittleRoom(t *testing.T) {
 			pause := p.pause(now)
 			// The server sends until the sockets are full, and then waits for the pause to end.
 			busy := min(pause, time.Duration(room/bytesPerMicrosecond)*time.Microsecond)
-			for tenth := range 11 {
-				p.saw(&decode.Message{Kind: decode.Insert, Sent: now.Add(busy * time.Duration(tenth) / 10)}, true)
-			}
 			gathered := int(busy.Microseconds()) * bytesPerMicrosecond
+			for row := 0; row <= gathered; row += 1000 {
+				p.saw(&decode.Message{Kind: decode.Insert, Sent: now.Add(time.Duration(row/bytesPerMicrosecond) * time.Microsecond)}, true)
+			}
 			p.read(gathered, readBuffer)
 			now, sent = now.Add(pause), sent+gathered
 		}
