@@ -1,8 +1,8 @@
 package relay
 
 import (
+	"cmp"
 	"context"
-	"fmt"
 
 	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
 	"github.com/outbox-relay/outbox-relay/internal/config"
@@ -45,13 +45,8 @@ func (a *attempt) stepIn(ctx context.Context) error {
 	}
 	var slot replication.Slot
 	err := a.whenSlotIsFree(ctx, func() (err error) {
-		if slot, err = a.readSlot(ctx); err == nil {
-			err = slot.CheckKind()
-		}
-		if err == nil && slot.ActivePID != 0 {
-			err = fmt.Errorf("%w: process %d", replication.ErrSlotInUse, slot.ActivePID)
-		}
-		return err
+		slot, err = a.readSlot(ctx)
+		return cmp.Or(err, slot.CheckKind(), slot.CheckFree())
 	})
 	if err != nil {
 		return err

@@ -67,8 +67,8 @@ func (s *streamer) open(ctx context.Context, row *store.Checkpoint) error {
 	if err != nil {
 		return err
 	}
-	if slot.ActivePID != 0 {
-		return fmt.Errorf("%w: process %d", replication.ErrSlotInUse, slot.ActivePID)
+	if err := slot.CheckFree(); err != nil {
+		return err
 	}
 	conn, err := replication.Dial(ctx, s.cfg, s.server)
 	if err != nil {

@@ -78,8 +78,8 @@ func (c *Conn) enableFailover(ctx context.Context, slot Slot) error {
 		return nil
 	}
 	// The command would wait for a slot that is in use.
-	if slot.ActivePID != 0 {
-		return fmt.Errorf("%w: process %d", ErrSlotInUse, slot.ActivePID)
+	if err := slot.CheckFree(); err != nil {
+		return err
 	}
 	return c.conn.PgConn().Exec(ctx, "ALTER_REPLICATION_SLOT "+postgres.Identifier(slot.Name)+" (FAILOVER)").Close()
 }

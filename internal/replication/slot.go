@@ -77,6 +77,14 @@ func (s Slot) CheckKind() error {
 	return config.Errorf("slot %s %s: name another in postgres.slot", s.Name, fault)
 }
 
+// CheckFree fails with ErrSlotInUse while a process holds the slot.
+func (s Slot) CheckFree() error {
+	if s.ActivePID != 0 {
+		return fmt.Errorf("%w: process %d", ErrSlotInUse, s.ActivePID)
+	}
+	return nil
+}
+
 // DropSlot drops the slot if it exists and can be the relay's.
 func DropSlot(ctx context.Context, db postgres.Querier, name string) error {
 	_, err := db.Exec(ctx, `SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots
