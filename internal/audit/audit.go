@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/outbox-relay/outbox-relay/internal/config"
+	"github.com/outbox-relay/outbox-relay/internal/report"
 )
 
 const (
@@ -62,10 +63,10 @@ func (a *auditor) complete(within Range) (Range, error) {
 }
 
 func (a *auditor) addRows(ctx context.Context, within Range) error {
-	progress := startTally("reading the table")
+	progress := report.StartProgress("reading the table", -1)
 	defer progress.Finish()
-	err := a.readRows(ctx, a.createdIn(within.Since, within.Until), func(r row) error {
-		progress.count()
+	err := a.readRows(ctx, a.table.CreatedInSQL(within.Since, within.Until), func(r row) error {
+		progress.Count()
 		return a.addRow(ctx, r)
 	})
 	// A key's events are in another partition if the topic had fewer once.

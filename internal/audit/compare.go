@@ -122,7 +122,7 @@ func (c *comparison) addWithheld(w withheld) error {
 
 // addRecords reads on in the wanted partitions. Admit may complete an entry, or turn it away.
 func (c *comparison) addRecords(ctx context.Context, admit func(e *entry, id []byte) bool) error {
-	progress := startTally("reading Kafka")
+	progress := report.StartProgress("reading Kafka", -1)
 	defer progress.Finish()
 	for _, t := range c.topics {
 		for i := range t.logs {
@@ -130,7 +130,7 @@ func (c *comparison) addRecords(ctx context.Context, admit func(e *entry, id []b
 				continue
 			}
 			err := t.logs[i].readOn(ctx, c.kafka, c.readFrom(t), func(r *reader.Record) error {
-				progress.count()
+				progress.Count()
 				id := r.Header(c.cfg.Outbox.IDHeader)
 				e := entry{
 					source: fromKafka, event: digestOf(id), key: digestOf(r.Key),
@@ -161,7 +161,7 @@ func (c *comparison) readFrom(t *topic) time.Time {
 
 // judgeAll visits every event with its verdict. Those without a row are left out unless strays is set.
 func (c *comparison) judgeAll(ctx context.Context, strays bool, visit func(entry) error) error {
-	progress := startTally("comparing")
+	progress := report.StartProgress("comparing", -1)
 	defer progress.Finish()
 	keyed := newSorter(byKey)
 	defer keyed.close()
@@ -171,7 +171,7 @@ func (c *comparison) judgeAll(ctx context.Context, strays bool, visit func(entry
 		}
 		return nil
 	}}
-	if err := c.sightings.each(progress.counting(ctx, join.add)); err != nil {
+	if err := c.sightings.each(counting(ctx, progress, join.add)); err != nil {
 		return err
 	}
 	if err := join.finish(); err != nil {
@@ -184,7 +184,7 @@ func (c *comparison) judgeAll(ctx context.Context, strays bool, visit func(entry
 	if c.settled {
 		j.sentBefore = always
 	}
-	return keyed.each(progress.counting(ctx, func(e entry) error {
+	return keyed.each(counting(ctx, progress, func(e entry) error {
 		if j.judge(&e); e.source == fromTable || strays {
 			return visit(e)
 		}
@@ -205,26 +205,10 @@ func (c *comparison) conclude(ctx context.Context, pass func() (waiting bool, er
 	return err
 }
 
-// tally reports progress in batches.
-type tally struct {
-	*report.Progress
-	counted int
-}
-
-const tallyBatch = 10_000
-
-func startTally(job string) *tally { return &tally{Progress: report.StartProgress(job, -1)} }
-
-func (t *tally) count() {
-	if t.counted++; t.counted%tallyBatch == 0 {
-		t.Add(tallyBatch)
-	}
-}
-
 // counting wraps work that does no I/O which ctx could interrupt.
-func (t *tally) counting(ctx context.Context, visit func(entry) error) func(entry) error {
+func counting(ctx context.Context, progress *report.Progress, visit func(entry) error) func(entry) error {
 	return func(e entry) error {
-		if t.count(); ctx.Err() != nil {
+		if progress.Count(); ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
 		return visit(e)

@@ -64,12 +64,12 @@ func Find(ctx context.Context, cfg *config.Config, query Query) (*Found, error) 
 
 // bind turns the query into a record's bytes, and returns a condition that the rows meet.
 func (f *finder) bind() (string, error) {
-	names, condition := f.cfg.Outbox.Columns, table.Everything
+	condition := table.Everything
 	if f.table.HasCreated() {
-		condition = f.createdIn(f.query.Since, time.Time{})
+		condition = f.table.CreatedInSQL(f.query.Since, time.Time{})
 	}
 	if f.query.ID != "" {
-		column, _ := f.table.Column(names.ID)
+		column, _ := f.table.Column(f.cfg.Outbox.Columns.ID)
 		id, err := column.Canonical(f.query.ID)
 		if err != nil {
 			return "", config.Errorf("the id %w: to look for a key, use --key", err)
@@ -77,18 +77,11 @@ func (f *finder) bind() (string, error) {
 		f.id, condition = []byte(id), condition+" AND "+column.MayBeSQL(id)
 	}
 	if f.query.Key != "" {
-		var column table.Column
-		if f.cfg.Outbox.KeyMember == "" {
-			column, _ = f.table.Column(names.Key)
-		}
-		key, err := column.Canonical(f.query.Key)
-		if err == nil {
-			f.key, err = f.router.Key(key)
-		}
+		keys, ofKey, err := f.table.Keys(f.router, f.query.Key)
 		if err != nil {
 			return "", config.Errorf("--key: %w", err)
 		}
-		condition += " AND " + column.MayBeSQL(key)
+		f.key, condition = keys[0], condition+" AND "+ofKey
 	}
 	return condition, nil
 }

@@ -3,7 +3,6 @@ package audit
 import (
 	"context"
 	"encoding/binary"
-	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -73,18 +72,6 @@ func (o *outbox) orderColumn() string {
 		return order[0]
 	}
 	return ""
-}
-
-// createdIn is a condition for the rows from since up to until. A zero time sets no bound.
-func (o *outbox) createdIn(since, until time.Time) string {
-	condition := table.Everything
-	if !since.IsZero() {
-		condition += fmt.Sprintf(" AND %s >= '%s'", o.table.CreatedSQL(), since.UTC().Format(time.RFC3339Nano))
-	}
-	if !until.IsZero() {
-		condition += fmt.Sprintf(" AND %s < '%s'", o.table.CreatedSQL(), until.UTC().Format(time.RFC3339Nano))
-	}
-	return condition
 }
 
 // row is a row of the table. Its record lacks the value, and is valid until the visitor returns.

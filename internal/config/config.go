@@ -2,7 +2,6 @@
 package config
 
 import (
-	"fmt"
 	"time"
 
 	"github.com/outbox-relay/outbox-relay/internal/route"
@@ -132,12 +131,3 @@ const (
 	AtLeastOnce = "at-least-once"
 	ExactlyOnce = "exactly-once"
 )
-
-// Error is a mistake in the config or the set-up, which no retry can cure. It ends the process with exit code 2.
-type Error struct{ err error }
-
-// Errorf makes an Error. The message should name the cause and the fix.
-func Errorf(format string, args ...any) error { return &Error{fmt.Errorf(format, args...)} }
-
-func (e *Error) Error() string { return e.err.Error() }
-func (e *Error) Unwrap() error { return e.err }

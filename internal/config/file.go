@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 	"os"
 	"reflect"
 	"regexp"
@@ -47,29 +48,43 @@ func readFile(path string) (map[string]any, error) {
 // parseYAML checks a document against the type of a key, and returns it as maps, lists and text.
 func parseYAML(content []byte, key string, want reflect.Type) (any, error) {
 	var tree any
-	for decoder := yaml.NewDecoder(bytes.NewReader(content)); ; {
-		var document yaml.Node
-		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
-			return tree, nil
-		} else if err != nil {
-			return nil, SyntaxError(err)
+	for root, err := range Documents(content) {
+		if err != nil {
+			return nil, err
 		}
-		root := document.Content[0]
 		if isNull(root) {
 			continue
 		}
 		if tree != nil {
 			return nil, at(root, "a second YAML document starts here: remove the --- before it")
 		}
-		var err error
 		if tree, err = convert(root, key, want); err != nil {
 			return nil, err
 		}
 	}
+	return tree, nil
 }
 
-// SyntaxError explains an error of the YAML parser, without the text that it may quote from a secret.
-func SyntaxError(err error) error {
+// Documents yields the root of each YAML document, and ends with an error at one that cannot be parsed.
+func Documents(content []byte) iter.Seq2[*yaml.Node, error] {
+	return func(yield func(*yaml.Node, error) bool) {
+		for decoder := yaml.NewDecoder(bytes.NewReader(content)); ; {
+			var document yaml.Node
+			switch err := decoder.Decode(&document); {
+			case errors.Is(err, io.EOF):
+				return
+			case err != nil:
+				yield(nil, syntaxError(err))
+				return
+			case !yield(document.Content[0], nil):
+				return
+			}
+		}
+	}
+}
+
+// syntaxError explains an error of the YAML parser, without the text that it may quote from a secret.
+func syntaxError(err error) error {
 	message := strings.TrimPrefix(err.Error(), "yaml: ")
 	if strings.Contains(message, "anchor") {
 		return errors.New("not valid YAML: a value starts with * or &: put it in quotes")

@@ -38,6 +38,19 @@ func Load(path string, use Use) (*Config, error) {
 	return cfg, nil
 }
 
+// Listen returns http.listen and checks no other key, since the variables alone may be only part of a config.
+func Listen(path string) (string, error) {
+	cfg, err := read(path)
+	if err != nil {
+		return "", &Error{err}
+	}
+	var v checker
+	if cfg.HTTP.validate(&v); v.err != nil {
+		return "", &Error{v.err}
+	}
+	return cfg.HTTP.Listen, nil
+}
+
 // Variable returns the name of the environment variable that sets a key.
 func Variable(key string) string {
 	return "OUTBOX_RELAY_" + strings.ToUpper(strings.ReplaceAll(key, ".", "_"))

@@ -76,7 +76,7 @@ func (c *copier) persist(ctx context.Context) error {
 		if ctx.Err() != nil {
 			return nil //nolint:nilerr // stopping breaks off whatever was under way
 		}
-		if _, mistake := errors.AsType[*config.Error](err); mistake {
+		if config.IsMistake(err) {
 			return err
 		}
 		if errors.Is(err, broker.ErrAuthentication) || errors.Is(err, postgres.ErrAuthentication) {

@@ -1,11 +1,8 @@
 package debezium
 
 import (
-	"bytes"
 	"cmp"
-	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"path"
 	"strings"
@@ -61,15 +58,12 @@ func (s secretFiles) reference(entry string) string {
 // parseStrimzi returns the settings that Strimzi's operator makes of the one resource of a kind.
 func parseStrimzi(content []byte, kind string) (map[string]string, error) {
 	var found []*yaml.Node
-	for decoder := yaml.NewDecoder(bytes.NewReader(content)); ; {
-		var document yaml.Node
-		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
-			break
-		} else if err != nil {
-			return nil, config.SyntaxError(err)
+	for root, err := range config.Documents(content) {
+		if err != nil {
+			return nil, err
 		}
-		if members := document.Content[0].Content; hasMember(members, "kind", kind) {
-			found = append(found, &document)
+		if hasMember(root.Content, "kind", kind) {
+			found = append(found, root)
 		}
 	}
 	if len(found) != 1 {

@@ -4,7 +4,6 @@ package doctor
 import (
 	"cmp"
 	"context"
-	"errors"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -137,7 +136,7 @@ func (e *exam) needsTopics() string {
 
 func (e *exam) connect(ctx context.Context) ([]Finding, error) {
 	conn, err := postgres.Observe(ctx, e.cfg.Postgres)
-	if _, explained := errors.AsType[*config.Error](err); err != nil && !explained {
+	if err != nil && !config.IsMistake(err) {
 		return problem(Failed, "correct postgres.url, which must lead to the primary, or the server's pg_hba.conf", "%v", err), nil
 	}
 	if err != nil {

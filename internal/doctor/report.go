@@ -50,8 +50,7 @@ var causeAndFix = regexp.MustCompile(`^((?:\([^)]*\)|[^(])*?): (.*)$`)
 
 // fromError takes over what the relay itself would say. Its mistakes of set-up read "cause: fix".
 func fromError(level Level, err error) Finding {
-	_, mistake := errors.AsType[*config.Error](err)
-	if parts := causeAndFix.FindStringSubmatch(err.Error()); mistake && parts != nil {
+	if parts := causeAndFix.FindStringSubmatch(err.Error()); config.IsMistake(err) && parts != nil {
 		return Finding{Level: level, Message: parts[1], Fix: parts[2]}
 	}
 	return found(level, "%v", err)[0]

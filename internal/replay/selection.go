@@ -64,7 +64,7 @@ func (s Selection) bind(cfg *config.Config, t *table.Table, router *route.Router
 	if err := f.bindTimes(s, t); err != nil {
 		return nil, err
 	}
-	if err := f.bindKeys(s.Keys, cfg, t, router); err != nil {
+	if err := f.bindKeys(s.Keys, t, router); err != nil {
 		return nil, err
 	}
 	id, _ := t.Column(cfg.Outbox.Columns.ID)
@@ -75,48 +75,33 @@ func (s Selection) bind(cfg *config.Config, t *table.Table, router *route.Router
 		}
 		f.ids[canonical] = false
 	}
-	f.narrow(id, slices.Collect(maps.Keys(f.ids)))
+	if len(f.ids) > 0 {
+		f.conditions = append(f.conditions, id.MayBeSQL(slices.Collect(maps.Keys(f.ids))...))
+	}
 	return f, nil
 }
 
 func (f *filter) bindTimes(s Selection, t *table.Table) error {
-	for operator, bound := range map[string]time.Time{">=": s.Since, "<": s.Until} {
-		if bound.IsZero() {
-			continue
-		}
-		if !t.HasCreated() {
-			return config.Errorf("table %s does not hold its rows' times: correct outbox.columns.created_at", t.Name)
-		}
-		f.conditions = append(f.conditions, fmt.Sprintf("%s %s '%s'", t.CreatedSQL(), operator, bound.UTC().Format(time.RFC3339Nano)))
+	if (!s.Since.IsZero() || !s.Until.IsZero()) && !t.HasCreated() {
+		return config.Errorf("table %s does not hold its rows' times: correct outbox.columns.created_at", t.Name)
 	}
+	f.conditions = append(f.conditions, t.CreatedInSQL(s.Since, s.Until))
 	return nil
 }
 
-func (f *filter) bindKeys(keys []string, cfg *config.Config, t *table.Table, router *route.Router) error {
-	var column table.Column
-	if cfg.Outbox.KeyMember == "" {
-		column, _ = t.Column(cfg.Outbox.Columns.Key)
+func (f *filter) bindKeys(typed []string, t *table.Table, router *route.Router) error {
+	if len(typed) == 0 {
+		return nil
 	}
-	values := make([]string, len(keys))
-	for i, typed := range keys {
-		var key []byte
-		var err error
-		if values[i], err = column.Canonical(typed); err == nil {
-			key, err = router.Key(values[i])
-		}
-		if err != nil {
-			return config.Errorf("--key: %w", err)
-		}
+	keys, condition, err := t.Keys(router, typed...)
+	if err != nil {
+		return config.Errorf("--key: %w", err)
+	}
+	for _, key := range keys {
 		f.keys[string(key)] = true
 	}
-	f.narrow(column, values)
+	f.conditions = append(f.conditions, condition)
 	return nil
-}
-
-func (f *filter) narrow(column table.Column, values []string) {
-	if len(values) > 0 {
-		f.conditions = append(f.conditions, column.MayBeSQL(values...))
-	}
 }
 
 func (f *filter) matches(record *event.Record) bool {

@@ -9,7 +9,11 @@ import (
 	"golang.org/x/term"
 )
 
-const progressLogInterval = 5 * time.Second
+const (
+	progressLogInterval = 5 * time.Second
+	// countsPerLook keeps Count from reading the clock for each event.
+	countsPerLook = 10_000
+)
 
 // Progress shows how far a long job has come: as a bar on a terminal, and elsewhere as an occasional log line.
 // A job that ends quickly shows nothing.
@@ -25,9 +29,20 @@ func StartProgress(job string, total int64) *Progress {
 	return &Progress{job: job, total: total, shown: time.Now()}
 }
 
-// Add counts finished events. Call it for batches, not for each event.
+// Add counts a batch of finished events.
 func (p *Progress) Add(events int) {
 	p.done += int64(events)
+	p.show()
+}
+
+// Count counts one finished event.
+func (p *Progress) Count() {
+	if p.done++; p.done%countsPerLook == 0 {
+		p.show()
+	}
+}
+
+func (p *Progress) show() {
 	switch waited := time.Since(p.shown); {
 	case p.bar != nil:
 		_ = p.bar.Set64(p.done)
