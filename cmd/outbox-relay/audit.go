@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"context"
 	"fmt"
 	"io"
 	"os"
@@ -24,17 +25,11 @@ func (a *app) auditCommand() *cobra.Command {
 			"It changes nothing, and exits 1 if events are missing or out of order.",
 		Example: "  outbox-relay audit --config relay.yaml\n" +
 			"  outbox-relay audit --since 7d --ids --config relay.yaml | outbox-relay replay --ids-file - --config relay.yaml",
-		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			if !within.Until.IsZero() && !within.Since.Before(within.Until) {
-				return config.Errorf("--since is not before --until, so no event can match: swap them")
-			}
-			cfg, err := a.load(config.ForRelay)
-			if err != nil {
-				return err
-			}
-			return a.audit(cmd, cfg, within, idsOnly)
-		},
+		Args:    cobra.NoArgs,
+		PreRunE: func(*cobra.Command, []string) error { return checkRange(within.Since, within.Until) },
+		RunE: a.configured(config.ForRelay, func(ctx context.Context, cfg *config.Config) error {
+			return a.audit(ctx, cfg, within, idsOnly)
+		}),
 	}
 	flags := cmd.Flags()
 	flags.Var(moment{&within.Since}, "since", "events created at or after this time, or within this long (default: a day before --until)")
@@ -43,23 +38,20 @@ func (a *app) auditCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) audit(cmd *cobra.Command, cfg *config.Config, within audit.Range, idsOnly bool) error {
+func (a *app) audit(ctx context.Context, cfg *config.Config, within audit.Range, idsOnly bool) error {
 	ids, out := bufio.NewWriter(io.Discard), os.Stdout
 	if idsOnly {
 		ids, out = bufio.NewWriter(os.Stdout), os.Stderr
 	}
-	result, err := audit.Run(cmd.Context(), cfg, within, func(id string) error {
+	result, err := audit.Run(ctx, cfg, within, func(id string) error {
 		_, err := fmt.Fprintln(ids, report.Line(id))
 		return err
 	})
 	if err == nil {
 		err = ids.Flush()
 	}
-	if err == nil {
-		err = report.Print(out, result, a.json)
-	}
 	if err != nil {
 		return err
 	}
-	return result.Failure()
+	return a.printTo(out, result)
 }

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"context"
+
 	"github.com/spf13/cobra"
 
 	"github.com/outbox-relay/outbox-relay/internal/config"
@@ -15,16 +17,8 @@ func (a *app) doctorCommand() *cobra.Command {
 			"It exits 1 if a check fails. Warnings are risks, and leave the exit code at 0.",
 		Example: "  outbox-relay doctor --config relay.yaml",
 		Args:    cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			cfg, err := a.load(config.ForRelay)
-			if err != nil {
-				return err
-			}
-			result, err := doctor.Run(cmd.Context(), cfg)
-			if err != nil {
-				return err
-			}
-			return a.printVerdict(result)
-		},
+		RunE: a.configured(config.ForRelay, func(ctx context.Context, cfg *config.Config) error {
+			return a.finish(doctor.Run(ctx, cfg))
+		}),
 	}
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -21,21 +22,13 @@ func (a *app) findCommand() *cobra.Command {
 		Example: "  outbox-relay find 0b7e2f0c-5f0e-4a55-9d1c-3a1f6a3c9e42 --config relay.yaml\n" +
 			"  outbox-relay find --key order-7 --group billing --config relay.yaml",
 		Args: cobra.MaximumNArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) error {
+		PreRunE: func(_ *cobra.Command, args []string) error {
 			query.ID = strings.TrimSpace(strings.Join(args, ""))
-			if err := checkQuery(query); err != nil {
-				return err
-			}
-			cfg, err := a.load(config.ForRelay)
-			if err != nil {
-				return err
-			}
-			found, err := audit.Find(cmd.Context(), cfg, query)
-			if err != nil {
-				return err
-			}
-			return a.printVerdict(found)
+			return checkQuery(query)
 		},
+		RunE: a.configured(config.ForRelay, func(ctx context.Context, cfg *config.Config) error {
+			return a.finish(audit.Find(ctx, cfg, query))
+		}),
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&query.Key, "key", "", "the events with this `KEY`")

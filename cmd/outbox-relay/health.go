@@ -33,6 +33,13 @@ func (r healthReport) WriteText(text *report.Text) {
 	}
 }
 
+func (r healthReport) Failure() error {
+	if r.OK {
+		return nil
+	}
+	return fmt.Errorf("%s: %s", r.URL, r.Answer)
+}
+
 func (a *app) healthCommand() *cobra.Command {
 	var ready bool
 	command := &cobra.Command{
@@ -63,10 +70,7 @@ func (a *app) health(ctx context.Context, path string) error {
 	if err != nil {
 		result.Answer = fmt.Sprintf("no answer (%v): start the process, or give health the same http.listen", err)
 	}
-	if err := a.print(result); err != nil || result.OK {
-		return err
-	}
-	return fmt.Errorf("%s: %s", result.URL, result.Answer)
+	return a.print(result)
 }
 
 // ownAddress turns an address that stands for every interface into loopback.

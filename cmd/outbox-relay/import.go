@@ -33,10 +33,7 @@ A setting that would change the records and that the relay cannot reproduce is a
 		Args:    cobra.ExactArgs(1),
 		RunE: func(_ *cobra.Command, args []string) error {
 			imported, err := debezium.Import(args[0], worker)
-			if err != nil {
-				return err
-			}
-			return a.print(importReport{imported})
+			return a.finish(importReport{imported}, err)
 		},
 	}
 	command.Flags().StringVar(&worker, "worker", "", "the Connect worker's settings `FILE`")

@@ -19,13 +19,7 @@ func (a *app) inboxCommand() *cobra.Command {
 			"Processes with the same inbox.consumer share the partitions. Install the inbox first, with init --inbox.",
 		Example: "  outbox-relay init --inbox --config billing.yaml\n  outbox-relay inbox --config billing.yaml",
 		Args:    cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			cfg, err := a.load(config.ForInbox)
-			if err != nil {
-				return err
-			}
-			return copier.Run(cmd.Context(), cfg)
-		},
+		RunE:    a.configured(config.ForInbox, copier.Run),
 	}
 }
 
@@ -50,10 +44,7 @@ func (a *app) initInbox(ctx context.Context, printOnly bool) error {
 	}
 	if !printOnly {
 		changed, err := copier.Install(ctx, cfg)
-		if err != nil {
-			return err
-		}
-		return a.print(inboxInstalled{Table: cfg.Inbox.Table.String(), Changed: changed})
+		return a.finish(inboxInstalled{Table: cfg.Inbox.Table.String(), Changed: changed}, err)
 	}
 	role, err := postgres.Role(cfg.Postgres)
 	if err != nil {
@@ -61,9 +52,3 @@ func (a *app) initInbox(ctx context.Context, printOnly bool) error {
 	}
 	return a.printSQL(copier.SetupSQL(cfg.Inbox.Table, role))
 }
-
-type inboxSQL struct {
-	SQL string `json:"sql"`
-}
-
-func (r inboxSQL) WriteText(text *report.Text) { text.Linef("%s", r.SQL) }

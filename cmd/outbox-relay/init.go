@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"fmt"
 
 	"github.com/spf13/cobra"
 
@@ -56,18 +55,5 @@ func (a *app) initOutbox(ctx context.Context, options setup.Options, printOnly b
 		}
 		return a.printSQL(script.String())
 	}
-	outcome, err := setup.Init(ctx, cfg, options)
-	if err != nil {
-		return err
-	}
-	return a.print(outcome)
-}
-
-// printSQL keeps the line breaks that a report would escape.
-func (a *app) printSQL(sql string) error {
-	if a.json {
-		return a.print(inboxSQL{sql})
-	}
-	_, err := fmt.Print(sql)
-	return err
+	return a.finish(setup.Init(ctx, cfg, options))
 }

@@ -3,7 +3,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"os/signal"
@@ -32,7 +31,7 @@ func execute(ctx context.Context) int {
 		return 0
 	}
 	fmt.Fprintln(os.Stderr, "outbox-relay:", report.Line(err.Error()))
-	if _, mistake := errors.AsType[*config.Error](err); mistake || !app.started {
+	if config.IsMistake(err) || !app.started {
 		return exitUsage
 	}
 	return exitFailure

@@ -34,3 +34,10 @@ func (m moment) Set(text string) error {
 	}
 	return errors.New("write a time with its zone, such as 2027-01-31T09:00:00Z, or how long ago, such as 90m or 2d")
 }
+
+func checkRange(since, until time.Time) error {
+	if !until.IsZero() && !since.Before(until) {
+		return config.Errorf("--since is not before --until, so no event can match: swap them")
+	}
+	return nil
+}

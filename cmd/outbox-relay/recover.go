@@ -1,6 +1,8 @@
 package main
 
 import (
+	"context"
+
 	"github.com/spf13/cobra"
 
 	"github.com/outbox-relay/outbox-relay/internal/config"
@@ -23,7 +25,7 @@ func (r recoveryReport) WriteText(text *report.Text) {
 }
 
 func (a *app) recoverCommand() *cobra.Command {
-	var backfill bool
+	var backfill, acceptLoss bool
 	command := &cobra.Command{
 		Use:   "recover --backfill | --accept-loss",
 		Short: "Take a relay past a gap",
@@ -31,22 +33,15 @@ func (a *app) recoverCommand() *cobra.Command {
 			"Relays may keep running meanwhile: they go on by themselves afterwards.",
 		Example: "  outbox-relay recover --backfill --config relay.yaml",
 		Args:    cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			cfg, err := a.load(config.ForRelay)
-			if err != nil {
-				return err
-			}
-			if acceptLoss, _ := cmd.Flags().GetBool("accept-loss"); acceptLoss == backfill {
+		RunE: a.configured(config.ForRelay, func(ctx context.Context, cfg *config.Config) error {
+			if acceptLoss == backfill {
 				return config.Errorf("choose one of --backfill, to publish what the table holds, and --accept-loss, to go on without it")
 			}
-			recovery, err := relay.Recover(cmd.Context(), cfg, backfill)
-			if err != nil {
-				return err
-			}
-			return a.print(recoveryReport{recovery, backfill})
-		},
+			recovery, err := relay.Recover(ctx, cfg, backfill)
+			return a.finish(recoveryReport{recovery, backfill}, err)
+		}),
 	}
 	command.Flags().BoolVar(&backfill, "backfill", false, "publish what the table holds; on a plain table, that repeats events which were sent")
-	command.Flags().Bool("accept-loss", false, "go on without the events that may have been missed")
+	command.Flags().BoolVar(&acceptLoss, "accept-loss", false, "go on without the events that may have been missed")
 	return command
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"os"
 	"slices"
 
@@ -27,17 +28,11 @@ func (a *app) replayCommand() *cobra.Command {
 		Example: "  outbox-relay replay --since 2h --dry-run --config relay.yaml\n" +
 			"  outbox-relay replay --key order-7 --to-topic orders.debug --config relay.yaml\n" +
 			"  outbox-relay replay --ids-file missing.txt --rate 500 --config relay.yaml",
-		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			if err := f.check(); err != nil {
-				return err
-			}
-			cfg, err := a.load(config.ForRelay)
-			if err != nil {
-				return err
-			}
-			return a.replay(cmd, cfg, &f)
-		},
+		Args:    cobra.NoArgs,
+		PreRunE: func(*cobra.Command, []string) error { return f.check() },
+		RunE: a.configured(config.ForRelay, func(ctx context.Context, cfg *config.Config) error {
+			return a.replay(ctx, cfg, &f)
+		}),
 	}
 	flags := cmd.Flags()
 	flags.Var(moment{&f.Since}, "since", "events created at or after this time, or within this long, such as 2h")
@@ -55,11 +50,11 @@ func (a *app) replayCommand() *cobra.Command {
 
 func (f *replayFlags) check() error {
 	selects := !f.Since.IsZero() || !f.Until.IsZero() || len(f.Keys)+len(f.Topics)+len(f.IDs) > 0 || f.idsFile != ""
-	switch {
+	switch rangeErr := checkRange(f.Since, f.Until); {
 	case selects == f.all:
 		return config.Errorf("say what to replay: either some of --since, --until, --key, --topic, --id and --ids-file, or --all")
-	case !f.Until.IsZero() && !f.Since.Before(f.Until):
-		return config.Errorf("--since is not before --until, so no event can match: swap them")
+	case rangeErr != nil:
+		return rangeErr
 	case f.Rate < 0:
 		return config.Errorf("--rate is negative: give events a second, or leave it out for no limit")
 	}
@@ -75,7 +70,7 @@ func (f *replayFlags) check() error {
 	return nil
 }
 
-func (a *app) replay(cmd *cobra.Command, cfg *config.Config, f *replayFlags) error {
+func (a *app) replay(ctx context.Context, cfg *config.Config, f *replayFlags) error {
 	if f.idsFile != "" {
 		ids, err := readIDs(f.idsFile)
 		if err != nil {
@@ -86,14 +81,7 @@ func (a *app) replay(cmd *cobra.Command, cfg *config.Config, f *replayFlags) err
 			return a.print(replay.Result{DryRun: f.DryRun, Topics: map[string]int64{}})
 		}
 	}
-	result, err := replay.Run(cmd.Context(), cfg, f.Options)
-	if err == nil {
-		err = a.print(result)
-	}
-	if err != nil {
-		return err
-	}
-	return result.Failure()
+	return a.finish(replay.Run(ctx, cfg, f.Options))
 }
 
 func readIDs(path string) ([]string, error) {

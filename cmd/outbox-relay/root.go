@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"log/slog"
 	"os"
@@ -8,7 +9,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/outbox-relay/outbox-relay/internal/config"
-	"github.com/outbox-relay/outbox-relay/internal/report"
 )
 
 // app holds what all commands share.
@@ -68,9 +68,15 @@ func (a *app) load(use config.Use) (*config.Config, error) {
 	return cfg, a.startLogging(cfg.Log)
 }
 
-// print writes a command's result to standard output in the form that the user asked for.
-func (a *app) print(result report.Report) error {
-	return report.Print(os.Stdout, result, a.json)
+// configured makes a command's RunE of work that needs the config.
+func (a *app) configured(use config.Use, work func(context.Context, *config.Config) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, _ []string) error {
+		cfg, err := a.load(use)
+		if err != nil {
+			return err
+		}
+		return work(cmd.Context(), cfg)
+	}
 }
 
 func (a *app) startLogging(cfg config.Log) error {

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"context"
+
 	"github.com/spf13/cobra"
 
 	"github.com/outbox-relay/outbox-relay/internal/config"
@@ -15,16 +17,8 @@ func (a *app) statusCommand() *cobra.Command {
 			"It exits 0 whenever it can report; scripts read the field state of --json.",
 		Example: "  outbox-relay status --config relay.yaml",
 		Args:    cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			cfg, err := a.load(config.ForRelay)
-			if err != nil {
-				return err
-			}
-			result, err := status.Read(cmd.Context(), cfg)
-			if err != nil {
-				return err
-			}
-			return a.print(result)
-		},
+		RunE: a.configured(config.ForRelay, func(ctx context.Context, cfg *config.Config) error {
+			return a.finish(status.Read(ctx, cfg))
+		}),
 	}
 }

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"context"
+
 	"github.com/spf13/cobra"
 
 	"github.com/outbox-relay/outbox-relay/internal/config"
@@ -16,17 +18,9 @@ func (a *app) teardownCommand() *cobra.Command {
 			"The outbox's rows stay. It refuses while events are unsent or parked.",
 		Example: "  outbox-relay teardown --config relay.yaml",
 		Args:    cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			cfg, err := a.load(config.ForRelay)
-			if err != nil {
-				return err
-			}
-			removal, err := setup.Teardown(cmd.Context(), cfg, force)
-			if err != nil {
-				return err
-			}
-			return a.print(removal)
-		},
+		RunE: a.configured(config.ForRelay, func(ctx context.Context, cfg *config.Config) error {
+			return a.finish(setup.Teardown(ctx, cfg, force))
+		}),
 	}
 	cmd.Flags().BoolVar(&force, "force", false, "give up unsent and parked events")
 	return cmd
