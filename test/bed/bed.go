@@ -7,8 +7,6 @@ package bed
 
 import (
 	"crypto/rand"
-	"fmt"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -73,37 +71,6 @@ func poll(limit time.Duration, done func() bool) bool {
 // Name returns a new name that suits a database, role, slot or topic.
 func Name(prefix string) string { return prefix + "_" + strings.ToLower(rand.Text()[:8]) }
 
-// TempDir makes a folder that is removed when t ends.
-func TempDir(t T) string {
-	t.Helper()
-	dir, err := os.MkdirTemp("", "outbox-relay-")
-	Must(t, err)
-	t.Cleanup(func() { _ = os.RemoveAll(dir) })
-	return dir
-}
-
-// WriteFile writes a file in a new temporary folder and returns its path.
-func WriteFile(t T, name, content string) string {
-	t.Helper()
-	path := filepath.Join(TempDir(t), name)
-	Must(t, os.WriteFile(path, []byte(content), 0o600))
-	return path
-}
-
-// Root returns the top folder of the repository, which the working directory must be in.
-func Root(t T) string {
-	t.Helper()
-	dir, err := os.Getwd()
-	Must(t, err)
-	for ; dir != "/"; dir = filepath.Dir(dir) {
-		if _, err := os.Stat(filepath.Join(dir, "scripts", "services.sh")); err == nil {
-			return dir
-		}
-	}
-	t.Fatalf("run this from inside the outbox-relay repository")
-	return ""
-}
-
 // Service returns the path that scripts/services.sh prints, such as for "kcat" or "postgres", "18".
 func Service(t T, nameAndVersion ...string) string {
 	t.Helper()
@@ -120,15 +87,4 @@ func Output(t T, cmd *exec.Cmd) string {
 		t.Fatalf("%s: %v\n%s%s", cmd, err, out, stderr.String())
 	}
 	return string(out)
-}
-
-// lines renders settings as name=value lines, where a later map overrides an earlier one.
-func lines(format string, settings ...map[string]string) string {
-	var text strings.Builder
-	for _, layer := range settings {
-		for name, value := range layer {
-			fmt.Fprintf(&text, format+"\n", name, value)
-		}
-	}
-	return text.String()
 }

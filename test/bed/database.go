@@ -3,6 +3,8 @@ package bed
 import (
 	"context"
 	"fmt"
+	"os/exec"
+	"path/filepath"
 	"strings"
 	"time"
 
@@ -133,4 +135,21 @@ func Column[V any](db *DB, sql string, args ...any) []V {
 		db.t.Fatalf("%s: %v", sql, err)
 	}
 	return values
+}
+
+// AwaitStreaming waits until a process streams from a slot. Rows that commit from then on reach it.
+func (db *DB) AwaitStreaming(reader *Process, slot string) {
+	db.t.Helper()
+	reader.Await("the stream from slot "+slot, func() bool {
+		return Value[bool](db, `SELECT EXISTS (SELECT FROM pg_replication_slots JOIN pg_stat_replication ON pid = active_pid
+			WHERE slot_name = $1 AND state IN ('catchup', 'streaming'))`, slot)
+	})
+}
+
+// Script runs SQL through psql, as a DBA would run a file.
+func (db *DB) Script(sql string) {
+	db.t.Helper()
+	psql := exec.Command(filepath.Join(db.Server.Bin, "psql"), "--no-psqlrc", "--set", "ON_ERROR_STOP=1", db.URL())
+	psql.Stdin = strings.NewReader(sql)
+	Output(db.t, psql)
 }

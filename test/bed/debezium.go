@@ -1,7 +1,6 @@
 package bed
 
 import (
-	"maps"
 	"net"
 	"os/exec"
 	"path/filepath"
@@ -13,21 +12,6 @@ import (
 const StringConverter = "org.apache.kafka.connect.storage.StringConverter"
 
 var fullSpeedConnectJVM = []string{"-Xms256m", "-Xmx1g", "-XX:+UseParallelGC"}
-
-// With returns a copy with changes. An empty value removes its key.
-func (s Settings) With(changes Settings) Settings {
-	merged := Settings{}
-	maps.Copy(merged, s)
-	maps.Copy(merged, changes)
-	maps.DeleteFunc(merged, func(_, value string) bool { return value == "" })
-	return merged
-}
-
-// PropertiesFile writes the settings as Java properties and returns the path.
-func (s Settings) PropertiesFile(t T) string {
-	t.Helper()
-	return WriteFile(t, "connect.properties", strings.ReplaceAll(lines("%s=%s", s), `\`, `\\`))
-}
 
 // DebeziumWorker returns the settings of a standalone Connect worker.
 // Workers that are started on the same result share their offsets, as one that restarts does.
@@ -89,13 +73,4 @@ func (k *Kafka) StartDebezium(t T, options DebeziumOptions) *Process {
 		args = append(args, connector.PropertiesFile(t))
 	}
 	return Start(t, "debezium", exec.Command(k.jvm.java, args...))
-}
-
-// AwaitStreaming waits until a process streams from a slot. Rows that commit from then on reach it.
-func (db *DB) AwaitStreaming(reader *Process, slot string) {
-	db.t.Helper()
-	reader.Await("the stream from slot "+slot, func() bool {
-		return Value[bool](db, `SELECT EXISTS (SELECT FROM pg_replication_slots JOIN pg_stat_replication ON pid = active_pid
-			WHERE slot_name = $1 AND state IN ('catchup', 'streaming'))`, slot)
-	})
 }

@@ -7,7 +7,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
-	"syscall"
 )
 
 // log4j2Config keeps warnings and the line that says that the broker has started.
@@ -80,12 +79,3 @@ func (j jvm) broker(properties string) *exec.Cmd {
 
 // Tool returns a command that runs one of Kafka's tools, such as org.apache.kafka.tools.ConsoleProducer.
 func (k *Kafka) Tool(class string, args ...string) *exec.Cmd { return k.jvm.tool(class, args...) }
-
-// lockFile waits for a lock that other processes respect too.
-func lockFile(t T, path string) (unlock func()) {
-	t.Helper()
-	file, err := os.Create(path)
-	Must(t, err)
-	Must(t, syscall.Flock(int(file.Fd()), syscall.LOCK_EX))
-	return func() { _ = file.Close() }
-}

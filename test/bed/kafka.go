@@ -21,6 +21,8 @@ type KafkaOptions struct {
 	Listeners map[string]string
 	// Links is how many links Kafka.Link can hand out at a time.
 	Links int
+	// Steady is for brokers that no test stops. They are not taken for dead when the machine starves them.
+	Steady bool
 	// FormatArgs go to the storage tool, as "--add-scram", "SCRAM-SHA-256=[name=a,password=b]".
 	FormatArgs []string
 	// JVMArgs go to java.
@@ -64,7 +66,7 @@ func startKafka(t T, options KafkaOptions, jvm jvm) *Kafka {
 	clusterID := rand.Text()[:21] + "A" // 16 bytes in base64
 	var formats []*Process
 	for id := range size {
-		properties := lines("%s=%s", kafkaDefaults(size), k.nodeSettings(id, protocols, advertised), options.Settings)
+		properties := lines("%s=%s", kafkaDefaults(size, options.Steady), k.nodeSettings(id, protocols, advertised), options.Settings)
 		broker := &Broker{ID: id, cluster: k, properties: WriteFile(t, "server.properties", properties)}
 		k.Brokers = append(k.Brokers, broker)
 		args := append([]string{"format", "--cluster-id", clusterID, "--config", broker.properties}, options.FormatArgs...)
@@ -127,7 +129,11 @@ func (k *Kafka) nodeSettings(id int, protocols map[string]string, advertised map
 	}
 }
 
-func kafkaDefaults(size int) Settings {
+func kafkaDefaults(size int, steady bool) Settings {
+	session := "4000"
+	if steady {
+		session = "120000"
+	}
 	replicas, quorum := strconv.Itoa(size), strconv.Itoa(size/2+1)
 	return Settings{
 		"process.roles":              "broker,controller",
@@ -148,7 +154,7 @@ func kafkaDefaults(size int) Settings {
 		// Groups form at once, and a killed broker is replaced, or let back in, soon.
 		"group.initial.rebalance.delay.ms": "0",
 		"broker.heartbeat.interval.ms":     "500",
-		"broker.session.timeout.ms":        "4000",
+		"broker.session.timeout.ms":        session,
 
 		"num.network.threads":            "1",
 		"num.io.threads":                 "4",

@@ -138,18 +138,6 @@ func containsAll(line string, parts []string) bool {
 	return true
 }
 
-// Result is what a finished command left.
-type Result struct {
-	Code           int
-	Stdout, Stderr string
-}
-
-// Result waits for the process to end.
-func (p *Process) Result() Result {
-	p.t.Helper()
-	return Result{Code: p.Wait(), Stdout: p.stdout.String(), Stderr: p.stderr.String()}
-}
-
 // PeakRSS returns the most memory that the running process has held, in bytes.
 func (p *Process) PeakRSS() int64 {
 	p.t.Helper()

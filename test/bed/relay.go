@@ -2,7 +2,6 @@ package bed
 
 import (
 	"io"
-	"maps"
 	"net/http"
 	"os"
 	"os/exec"
@@ -11,8 +10,6 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-
-	"go.yaml.in/yaml/v3"
 )
 
 // Binary is the path of a built relay.
@@ -54,45 +51,6 @@ func build(t T, name, cgo, race string) Binary {
 		built[name] = true
 	}
 	return Binary(path)
-}
-
-// Config is a relay's settings by dotted key, as "kafka.brokers". A nil value leaves its key out.
-type Config map[string]any
-
-// With returns a copy with changes.
-func (c Config) With(changes Config) Config {
-	merged := Config{}
-	maps.Copy(merged, c)
-	maps.Copy(merged, changes)
-	return merged
-}
-
-// File writes the config as YAML and returns the path.
-func (c Config) File(t T) string {
-	t.Helper()
-	tree := map[string]any{}
-	for key, value := range c {
-		if value != nil {
-			nest(tree, key, value)
-		}
-	}
-	text, err := yaml.Marshal(tree)
-	Must(t, err)
-	return WriteFile(t, "relay.yaml", string(text))
-}
-
-func nest(tree map[string]any, key string, value any) {
-	section, rest, dotted := strings.Cut(key, ".")
-	if !dotted {
-		tree[key] = value
-		return
-	}
-	branch, ok := tree[section].(map[string]any)
-	if !ok {
-		branch = map[string]any{}
-		tree[section] = branch
-	}
-	nest(branch, rest, value)
 }
 
 // Relay is a running command of the relay's binary.
@@ -146,11 +104,7 @@ func (b Binary) Run(t T, config Config, args ...string) Result {
 // MustRun runs a command that must exit with 0, and returns its standard output.
 func (b Binary) MustRun(t T, config Config, args ...string) string {
 	t.Helper()
-	result := b.Run(t, config, args...)
-	if result.Code != 0 {
-		t.Fatalf("outbox-relay %s: exit code %d", strings.Join(args, " "), result.Code)
-	}
-	return result.Stdout
+	return b.Run(t, config, args...).AssertPrints(0).Stdout
 }
 
 // WaitReady waits until /readyz passes.
@@ -200,6 +154,12 @@ func (r *Relay) WaitMetric(name string, accept func(float64) bool, labels ...str
 		value, found := r.Metric(name, labels...)
 		return found && accept(value)
 	})
+}
+
+// WaitMode waits until the relay is in a mode, such as "wal" or "standby", with any further labels.
+func (r *Relay) WaitMode(mode string, labels ...string) {
+	r.t.Helper()
+	r.WaitMetric("mode", Is(1), append([]string{`mode="` + mode + `"`}, labels...)...)
 }
 
 // Is accepts one value, for WaitMetric.

@@ -26,17 +26,13 @@ type onCluster struct {
 // The faults take turns on one cluster, as three brokers are dear.
 func TestKafkaClusterFaults(t *testing.T) {
 	t.Parallel()
-	cluster := bed.StartKafka(t, bed.KafkaOptions{Brokers: 3, Links: 1, Listeners: map[string]string{"LOGIN": "SASL_PLAINTEXT"}, Settings: bed.Settings{
-		"auto.create.topics.enable":                  "false",
-		"producer.id.expiration.check.interval.ms":   "250",
-		"authorizer.class.name":                      "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
-		"super.users":                                "User:ANONYMOUS",
-		"allow.everyone.if.no.acl.found":             "true",
-		"sasl.enabled.mechanisms":                    "PLAIN",
-		"listener.name.login.plain.sasl.jaas.config": `org.apache.kafka.common.security.plain.PlainLoginModule required user_relay="made-up";`,
+	cluster := startGuardedKafka(t, bed.KafkaOptions{Brokers: 3, Links: 1, Settings: bed.Settings{
+		"auto.create.topics.enable":                "false",
+		"producer.id.expiration.check.interval.ms": "250",
+		"allow.everyone.if.no.acl.found":           "true",
 		// A starved machine starts three brokers slowly.
 		"initial.broker.registration.timeout.ms": "180000",
-	}})
+	}}, "made-up")
 	for _, fault := range []struct {
 		name string
 		test func(onCluster)

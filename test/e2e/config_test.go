@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"encoding/json"
 	"strings"
 	"testing"
 
@@ -14,13 +13,9 @@ const configSecret = "hunter2"
 func assertMistake(t *testing.T, result bed.Result, parts ...string) {
 	t.Helper()
 	line := strings.TrimSuffix(result.Stderr, "\n")
-	if result.Code != 2 || result.Stdout != "" || strings.ContainsAny(line, "\n\x1b") || strings.Contains(line, configSecret) {
-		t.Errorf("want exit code 2 and one line without the secret, got %+v", result)
-	}
-	for _, part := range parts {
-		if !strings.Contains(line, part) {
-			t.Errorf("%q is missing from: %s", part, line)
-		}
+	result.AssertFails(2, parts...)
+	if result.Stdout != "" || strings.ContainsAny(line, "\n\x1b") || strings.Contains(line, configSecret) {
+		t.Errorf("want one line without the secret, got %+v", result)
 	}
 }
 
@@ -62,24 +57,4 @@ func TestConfigThatDoesNotFitTheTable(t *testing.T) {
 		changes["log.level"] = "warn"
 		assertMistake(t, f.binary.Run(t, f.config.With(changes), "run"), want)
 	}
-}
-
-func TestImportAsJSONAndItsRefusal(t *testing.T) {
-	t.Parallel()
-	f := setup(t)
-	worker := f.cluster.DebeziumWorker(t).PropertiesFile(t)
-	importing := func(changes bed.Settings) bed.Result {
-		connector := f.db.DebeziumConnector(f.name).With(changes).PropertiesFile(t)
-		return bed.Start(t, "outbox-relay import", f.binary.Command("import", "debezium", connector, "--worker", worker, "--json")).Result()
-	}
-	var imported struct {
-		Config string
-		Notes  []string
-	}
-	bed.Must(t, json.Unmarshal([]byte(importing(nil).Stdout), &imported))
-	if !strings.Contains(imported.Config, "slot: "+f.name) || len(imported.Notes) == 0 {
-		t.Errorf("got %+v", imported)
-	}
-	refused := importing(bed.Settings{"database.password": configSecret, "plugin.name": "", "value.converter": "io.confluent.connect.avro.AvroConverter"})
-	assertMistake(t, refused, "plugin.name is decoderbufs", "value.converter is io.confluent.connect.avro.AvroConverter")
 }

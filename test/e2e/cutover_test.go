@@ -1,13 +1,11 @@
 package e2e
 
 import (
-	"context"
+	"encoding/json"
 	"errors"
-	"fmt"
 	"slices"
-	"sync"
+	"strings"
 	"testing"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -30,8 +28,7 @@ func TestCutOverAndBack(t *testing.T) {
 				return debezium
 			}
 			debezium := startDebezium()
-			stopWriters := f.writeUntilStopped(4)
-			defer stopWriters()
+			stopWriters := f.keepWriting(orderKeys(8)...)
 			config := f.imported(connector, worker)
 			bed.Output(t, f.binary.Command("doctor", "--config", bed.WriteFile(t, "relay.yaml", config)))
 			f.handOver(debezium)
@@ -55,8 +52,7 @@ func TestCutOverFromANewSlot(t *testing.T) {
 	old, worker := f.name+"_old", f.cluster.DebeziumWorker(t).With(bed.Settings{"offset.flush.interval.ms": "500"})
 	debezium := f.cluster.StartDebezium(t, bed.DebeziumOptions{Worker: worker, Connectors: []bed.Settings{f.db.DebeziumConnector(old)}})
 	f.db.AwaitStreaming(debezium, old)
-	stopWriters := f.writeUntilStopped(4)
-	defer stopWriters()
+	stopWriters := f.keepWriting(orderKeys(8)...)
 	f.awaitMore()
 	f.db.Exec("CREATE PUBLICATION " + f.name + " FOR TABLE public.outbox WITH (publish = 'insert', publish_via_partition_root = true)")
 	made := bed.Value[string](f.db, "SELECT lsn::text FROM pg_create_logical_replication_slot($1, 'pgoutput')", f.name)
@@ -88,7 +84,7 @@ func (f *fixture) handOver(publisher *bed.Process) {
 	f.t.Helper()
 	f.awaitMore()
 	publisher.Stop()
-	f.db.Await("SELECT NOT active FROM pg_replication_slots WHERE slot_name = $1", f.name)
+	f.awaitSlotFree()
 	f.db.Await("SELECT count(*) > $1 + 100 FROM outbox", bed.Value[int64](f.db, "SELECT count(*) FROM outbox"))
 }
 
@@ -105,15 +101,22 @@ func (f *fixture) awaitMore() {
 	})
 }
 
-func (f *fixture) writeUntilStopped(writers int) (stop func()) {
-	ctx, cancel := context.WithCancel(context.Background())
-	var running sync.WaitGroup
-	for writer := range writers {
-		running.Go(func() {
-			for pace := time.Tick(20 * time.Millisecond); ctx.Err() == nil; <-pace {
-				f.insert(2, fmt.Sprint("order-", writer), fmt.Sprint("patient-", writer))
-			}
-		})
+func TestImportAsJSONAndItsRefusal(t *testing.T) {
+	t.Parallel()
+	f := setup(t)
+	worker := f.cluster.DebeziumWorker(t).PropertiesFile(t)
+	importing := func(changes bed.Settings) bed.Result {
+		connector := f.db.DebeziumConnector(f.name).With(changes).PropertiesFile(t)
+		return bed.Start(t, "outbox-relay import", f.binary.Command("import", "debezium", connector, "--worker", worker, "--json")).Result()
 	}
-	return func() { cancel(); running.Wait() }
+	var imported struct {
+		Config string
+		Notes  []string
+	}
+	bed.Must(t, json.Unmarshal([]byte(importing(nil).Stdout), &imported))
+	if !strings.Contains(imported.Config, "slot: "+f.name) || len(imported.Notes) == 0 {
+		t.Errorf("got %+v", imported)
+	}
+	refused := importing(bed.Settings{"database.password": configSecret, "plugin.name": "", "value.converter": "io.confluent.connect.avro.AvroConverter"})
+	assertMistake(t, refused, "plugin.name is decoderbufs", "value.converter is io.confluent.connect.avro.AvroConverter")
 }

@@ -72,17 +72,6 @@ func (f *fixture) imported(connector, worker bed.Settings) string {
 	return bed.Output(f.t, f.binary.Command("import", "debezium", connector.PropertiesFile(f.t), "--worker", worker.PropertiesFile(f.t)))
 }
 
-// startFile runs a relay on the text of a config file, with further environment variables.
-func (f *fixture) startFile(config string, environment ...string) *bed.Relay {
-	f.t.Helper()
-	addr, run := bed.FreeAddr(f.t), f.binary.Command("run", "--config", bed.WriteFile(f.t, "relay.yaml", config))
-	run.Env = slices.Concat(run.Env, environment, []string{"OUTBOX_RELAY_HTTP_LISTEN=" + addr})
-	relay := &bed.Relay{Process: bed.Start(f.t, "outbox-relay run", run), HTTP: addr}
-	f.db.AwaitStreaming(relay.Process, f.name)
-	relay.WaitReady()
-	return relay
-}
-
 func (s debeziumSetup) goldenFile() string {
 	return filepath.Join("testdata", "debezium", s.name+".txt")
 }
@@ -151,13 +140,6 @@ func (s debeziumSetup) records(f *fixture) []string {
 		texts = append(texts, strings.Join(append(lines, "value "+showBytes(record.Value)), "\n"))
 	}
 	return texts
-}
-
-func showBytes(value []byte) string {
-	if value == nil {
-		return "null"
-	}
-	return fmt.Sprintf("%#q", value)
 }
 
 func (s debeziumSetup) compare(t *testing.T, relay, debezium []string) {

@@ -12,9 +12,22 @@
 //		f.assertDelivered()
 //	}
 //
-// setup (fixture_test.go) gives a database with a plain outbox, a topic, and a config that
-// a test may change before it starts a relay. events_test.go writes and checks numbered events.
-// Package bed has the rest: SQL, processes, metrics, records and faults.
+// setup gives a database with a plain outbox, a topic, and a config that a test may change before
+// it starts a relay. What several subjects share is in the files named fixture:
+//
+//	fixture_test.go             the kinds of set-up, and links for outages
+//	fixture_servers_test.go     the shared servers, PgBouncer and a Kafka with ACLs
+//	fixture_commands_test.go    starting relays and running commands
+//	fixture_events_test.go      writing numbered events
+//	fixture_ledger_test.go      checking them against the promise
+//	fixture_database_test.go    waiting on the slot and the checkpoint, and harming them
+//	fixture_records_test.go     showing and losing records
+//	fixture_inbox_test.go       the receiving side
+//	fixture_pki_test.go         certificates
+//	fixture_prometheus_test.go  a Prometheus with the project's alerts
+//	fixture_repository_test.go  reading the docs and the files in deploy/
+//
+// Package bed has the rest: SQL, processes and their results, metrics, records and faults.
 //
 // All tests share one Postgres and one Kafka, each started on first use. f.kafkaLink and
 // f.postgresLink give a test outages that no other test sees. The shared broker creates no topic
@@ -22,6 +35,6 @@
 //
 // A test takes servers of its own, through setupOn, if it stops one or changes its settings.
 // A Postgres costs about a second of CPU and a broker ten. It also needs its own Postgres if it
-// keeps a writing transaction open for long, which delays every new slot in the cluster, or if it
-// depends on how much WAL is written.
+// depends on how much WAL is written, or if it keeps a writing transaction open for long, which
+// delays every new slot in the cluster. setupPolling's server has no slots, so there it may.
 package e2e

@@ -45,7 +45,7 @@ func TestDoctorChangesNothing(t *testing.T) {
 	f.assertDiagnosis(0, "ok postgres: ", "ok version: ", "ok table: plain", "ok privileges: ", "ok streaming: ", "ok senders: ",
 		"ok publication: will make it", "ok slot: does not exist", "warn wal_cap: unlimited", "ok failover: no standby", "ok relay: no relay has run",
 		"ok brokers: ", "ok topics: fresh does not exist yet", "ok topics: position does not exist yet")
-	assertMentions(t, f.mustRun("doctor"), "WARN  wal_cap", "fix: ALTER SYSTEM SET max_slot_wal_keep_size", "Failures: 0.")
+	f.run("doctor").AssertPrints(0, "WARN  wal_cap", "fix: ALTER SYSTEM SET max_slot_wal_keep_size", "Failures: 0.")
 
 	topics, err := f.kafka.Admin.ListTopics(context.Background())
 	bed.Must(t, err)
@@ -138,7 +138,7 @@ func TestDoctorOnATroubledSlot(t *testing.T) {
 	relay := f.start()
 	f.insert(2000, "order-7")
 	f.insertOversized("patient-1")
-	f.db.Await("SELECT count(*) = 1 FROM outbox_relay.parked")
+	f.awaitParked(1)
 	f.db.Await("SELECT spill_txns > 0 FROM pg_stat_replication_slots")
 	relay.Stop()
 
@@ -146,14 +146,12 @@ func TestDoctorOnATroubledSlot(t *testing.T) {
 	f.assertDiagnosis(0, "warn spill: logical_decoding_work_mem", "warn slot: nothing reads", "warn relay: no relay is running",
 		"warn relay: parked events: 1", "ok wal_cap: 32 MiB", "warn failover: ")
 
-	for range 4 {
-		f.db.Exec("SELECT pg_logical_emit_message(false, 'filler', ''), pg_switch_wal()")
-	}
+	f.burnWAL(4)
 	f.assertDiagnosis(0, "warn slot: Postgres invalidates it after")
 	f.db.Exec("CHECKPOINT")
 	f.assertDiagnosis(1, "fail slot: was invalidated", "fail relay: stopped at a gap")
 
-	if bed.Value[bool](f.db, "SELECT current_setting('server_version_num')::int >= 170000") {
+	if f.postgresIsAtLeast(17) {
 		f.db.Exec("ALTER SYSTEM SET synchronized_standby_slots = 'standby'")
 		server.Reload()
 		f.db.Await("SELECT current_setting('synchronized_standby_slots') = 'standby'")
@@ -188,14 +186,7 @@ func TestDoctorLeavesNoTraceInAPooler(t *testing.T) {
 
 func TestDoctorOnAGuardedKafka(t *testing.T) {
 	t.Parallel()
-	cluster := bed.StartKafka(t, bed.KafkaOptions{Links: 1, Listeners: map[string]string{"LOGIN": "SASL_PLAINTEXT"}, Settings: bed.Settings{
-		"broker.session.timeout.ms": "120000",
-		"authorizer.class.name":     "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
-		"super.users":               "User:ANONYMOUS",
-		"sasl.enabled.mechanisms":   "PLAIN",
-
-		"listener.name.login.plain.sasl.jaas.config": `org.apache.kafka.common.security.plain.PlainLoginModule required user_relay="right";`,
-	}})
+	cluster := startGuardedKafka(t, bed.KafkaOptions{Links: 1, Steady: true}, "right")
 	f := setupOn(t, sharedPostgres(), cluster)
 	f.track()
 	for _, suffix := range []string{"", ".hidden", ".absent"} {

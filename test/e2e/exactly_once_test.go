@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"strings"
 	"syscall"
 	"testing"
 
@@ -59,7 +58,7 @@ func TestExactlyOnceFencesAFrozenLeader(t *testing.T) {
 		f.assertDeliveredOnce()
 		link.Heal()
 		frozen.Signal(syscall.SIGCONT)
-		frozen.WaitMetric("mode", bed.Is(1), `mode="standby"`)
+		frozen.WaitMode("standby")
 		f.insert(5, orderKeys(10)...)
 		f.assertDeliveredOnce()
 	})
@@ -85,27 +84,27 @@ func TestExactlyOnceWhenAnswersAreLost(t *testing.T) {
 func TestExactlyOnceParksWithinATransaction(t *testing.T) {
 	t.Parallel()
 	inEachSource(t, func(t *testing.T, f *fixture) {
-		f.config["parking.retry_interval"] = "1s"
-		f.kafka.SetTopic(f.topic, "max.message.bytes", "2000")
-		huge := "order-" + strings.Repeat("9", 3000)
-		if f.config["source.mode"] == "wal" {
-			f.db.Exec("ALTER TABLE outbox ALTER aggregateid TYPE text")
-		}
+		f.refuseBulky()
 		relay := f.start()
-		f.insert(3, "order-1", huge, "order-2")
+		// Kafka would take the events behind the bulky one, so only the relay holds them back.
+		tx := f.db.Begin()
+		f.insertIn(tx, 1, "order-1", "order-2")
+		f.insertBulkyIn(tx, "order-3")
+		f.insertIn(tx, 2, "order-1", "order-3", "order-2")
+		bed.Must(t, tx.Commit(t.Context()))
 		relay.WaitMetric("parked_events", bed.Is(3))
 		f.kafka.Await(f.topic, 6)
 		relay.Kill()
 
 		relay = f.start()
-		f.insert(1, "order-1", huge)
+		f.insert(1, "order-1", "order-3")
 		relay.WaitMetric("parked_events", bed.Is(4))
 		if got := len(f.kafka.Await(f.topic, 7)); got != 7 {
 			t.Fatalf("got %d records beside the parked events, want 7", got)
 		}
 		f.kafka.SetTopic(f.topic, "max.message.bytes", "1000000")
 		relay.WaitMetric("parked_events", bed.Is(0))
-		f.insert(1, huge)
+		f.insert(1, "order-3")
 		f.assertDeliveredOnce()
 	})
 }

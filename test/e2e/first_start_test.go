@@ -2,32 +2,18 @@ package e2e
 
 import (
 	"fmt"
-	"strings"
 	"testing"
 
 	"github.com/outbox-relay/outbox-relay/test/bed"
 )
 
-// assertRefusedWith runs the relay, which must end with exit code 2 and one line that has all the parts.
-func (f *fixture) assertRefusedWith(parts ...string) {
-	f.t.Helper()
-	relay := f.launch()
-	result := relay.Result()
-	lines := strings.Split(strings.TrimSpace(result.Stderr), "\n")
-	for _, part := range parts {
-		if result.Code != 2 || !strings.Contains(lines[len(lines)-1], part) {
-			f.t.Errorf("want exit code 2 and %q, got %+v", part, result)
-		}
-	}
-}
-
 func TestOldRowsCallForAChoice(t *testing.T) {
 	t.Parallel()
 	f := setup(t)
 	f.forget(f.insert(2, "order-1")...)
-	f.assertRefusedWith("already has rows", "source.backfill", "may not be in order")
+	f.run("run").AssertFails(2, "already has rows", "source.backfill", "may not be in order")
 	f.config["source.backfill_where"] = "true); DROP TABLE outbox; --"
-	f.assertRefusedWith("source.backfill_where")
+	f.run("run").AssertFails(2, "source.backfill_where")
 	f.config["source.backfill_where"], f.config["source.backfill"] = nil, "none"
 	f.start()
 	f.insert(2, "order-1")
@@ -44,7 +30,7 @@ func TestBackfillMeetsTheStreamUnderWrites(t *testing.T) {
 	f.db.Exec("UPDATE outbox SET type = 'Moved' WHERE seq % 7 = 0")
 	stop := f.keepWriting(orderKeys(20)...)
 	relay := f.start()
-	relay.WaitMetric("mode", bed.Is(1), `mode="wal"`)
+	relay.WaitMode("wal")
 	f.insert(1, "late")
 	stop()
 	f.awaitAcknowledged()
@@ -60,7 +46,7 @@ func TestACrashDuringBackfillKeepsTheSlot(t *testing.T) {
 	link := f.kafkaLink()
 	link.Cut()
 	relay := f.start()
-	relay.WaitMetric("mode", bed.Is(1), `mode="backfill"`)
+	relay.WaitMode("backfill")
 	f.db.Await("SELECT count(backend_xmin) = 0 FROM pg_stat_activity WHERE application_name = 'outbox-relay' AND datname = current_database()")
 	relay.Kill()
 	f.insert(2, "only-in-the-slot")
@@ -78,7 +64,7 @@ func TestAnExistingSlotIsTakenOverWhereItStands(t *testing.T) {
 	f.db.Exec("CREATE TABLE other (id int PRIMARY KEY, body text); CREATE PUBLICATION shared FOR TABLE other")
 	f.db.Exec("SELECT pg_create_logical_replication_slot($1, 'pgoutput')", f.name)
 	f.config["postgres.publication"], f.config["source.max_row_size"] = "shared", "1MiB"
-	f.assertRefusedWith("cannot be taken over", "does not include public.outbox")
+	f.run("run").AssertFails(2, "cannot be taken over", "does not include public.outbox")
 	f.db.Exec("ALTER PUBLICATION shared ADD TABLE outbox")
 	f.insert(2, "order-1")
 	f.db.Exec("INSERT INTO other VALUES (1, 'small'), (2, repeat('x', 3000000)); UPDATE other SET id = -id")
@@ -114,14 +100,14 @@ func TestSetUpMistakesEndTheProcess(t *testing.T) {
 		{slot(f.db.Server.NewDatabase(t), false), "another database"},
 	} {
 		f.config = base.With(c.change)
-		f.assertRefusedWith(c.want)
+		f.run("run").AssertFails(2, c.want)
 	}
 	guest := f.db.NewRole("REPLICATION")
 	f.db.Exec(fmt.Sprintf("GRANT ALL ON SCHEMA outbox_relay TO %[1]s; GRANT ALL ON ALL TABLES IN SCHEMA outbox_relay, public TO %[1]s", guest))
 	f.config = base.With(bed.Config{"postgres.url": f.db.URLAs(guest)})
-	f.assertRefusedWith("have a DBA run: CREATE PUBLICATION")
+	f.run("run").AssertFails(2, "have a DBA run: CREATE PUBLICATION")
 
-	setupOn(t, bed.StartPostgres(t, bed.Settings{"wal_level": "replica"}), sharedKafka()).assertRefusedWith("wal_level = logical")
+	setupOn(t, bed.StartPostgres(t, bed.Settings{"wal_level": "replica"}), sharedKafka()).run("run").AssertFails(2, "wal_level = logical")
 }
 
 func TestAnAdoptedBacklogUnderPartitionNamesIsDelivered(t *testing.T) {
@@ -133,7 +119,7 @@ func TestAnAdoptedBacklogUnderPartitionNamesIsDelivered(t *testing.T) {
 		CREATE PUBLICATION ` + f.name + " FOR TABLE outbox")
 	f.db.Exec("SELECT pg_create_logical_replication_slot($1, 'pgoutput')", f.name)
 	f.insert(10, "order-1")
-	f.assertRefusedWith("under their partitions' names")
+	f.run("run").AssertFails(2, "under their partitions' names")
 	f.db.Exec("ALTER PUBLICATION " + f.name + " SET (publish_via_partition_root = true)")
 	f.insert(10, "order-1")
 	f.start()

@@ -19,7 +19,7 @@ type fixture struct {
 	db      *bed.DB
 	cluster *bed.Kafka
 	kafka   *bed.Client
-	events  ledger
+	events  *ledger
 }
 
 // setup makes a fixture with a plain outbox on the shared servers.
@@ -34,7 +34,7 @@ func setupOn(t *testing.T, postgres *bed.Postgres, cluster *bed.Kafka) *fixture 
 	name := bed.Name("relay")
 	f := &fixture{
 		t: t, name: name, topic: "outbox.event." + name, binary: bed.RaceBinary(t),
-		db: postgres.NewDatabase(t), cluster: cluster, kafka: cluster.Client(t),
+		db: postgres.NewDatabase(t), cluster: cluster, kafka: cluster.Client(t), events: newLedger(),
 	}
 	f.config = bed.Config{"name": name, "postgres.url": f.db.URL(), "kafka.brokers": cluster.Addrs(), "kafka.create_topics": true}
 	f.db.Exec(bed.PlainOutbox)
@@ -47,30 +47,6 @@ func (f *fixture) track() {
 	f.t.Helper()
 	f.db.Exec("DROP TABLE outbox")
 	f.mustRun("init")
-}
-
-// start starts a relay and waits until it is ready.
-func (f *fixture) start() *bed.Relay {
-	f.t.Helper()
-	return f.binary.Start(f.t, f.config, "run")
-}
-
-// launch starts a relay that may never become ready.
-func (f *fixture) launch() *bed.Relay {
-	f.t.Helper()
-	return f.binary.Launch(f.t, f.config, "run")
-}
-
-// run runs a command to its end.
-func (f *fixture) run(args ...string) bed.Result {
-	f.t.Helper()
-	return f.binary.Run(f.t, f.config, args...)
-}
-
-// mustRun runs a command that must succeed, and returns its standard output.
-func (f *fixture) mustRun(args ...string) string {
-	f.t.Helper()
-	return f.binary.MustRun(f.t, f.config, args...)
 }
 
 // kafkaLink makes relays started from now on reach Kafka through a link.
@@ -89,11 +65,43 @@ func (f *fixture) postgresLink() *bed.Link {
 	return link
 }
 
-// awaitAcknowledged waits until the slot has passed everything committed so far.
-func (f *fixture) awaitAcknowledged() {
+// setupTracked makes a fixture with the table that init makes.
+func setupTracked(t *testing.T, postgres *bed.Postgres) *fixture {
+	t.Helper()
+	f := setupOn(t, postgres, sharedKafka())
+	f.track()
+	return f
+}
+
+// setupPolling makes a fixture in mode poll, whose table is still plain.
+func setupPolling(t *testing.T) *fixture {
+	t.Helper()
+	f := setupOn(t, pollingPostgres(), sharedKafka())
+	f.config["source.mode"] = "poll"
+	return f
+}
+
+// useTopicWith moves the fixture to a topic made with the settings. A busy broker is slow to apply a change of them.
+func (f *fixture) useTopicWith(settings bed.Settings) {
 	f.t.Helper()
-	now := bed.Value[string](f.db, "SELECT pg_current_wal_flush_lsn()::text")
-	// That may lie past the relay's own last write, which it follows only once someone else has committed.
-	f.db.Exec("SELECT pg_current_xact_id()")
-	f.db.Await("SELECT confirmed_flush_lsn >= $2::pg_lsn FROM pg_replication_slots WHERE slot_name = $1", f.name, now)
+	f.topic += ".strict"
+	f.config["outbox.topic"] = f.topic
+	f.kafka.CreateTopic(f.topic, 3, settings)
+}
+
+// setupParking is setup, then refuseBulky.
+func setupParking(t *testing.T) *fixture {
+	t.Helper()
+	f := setup(t)
+	f.refuseBulky()
+	return f
+}
+
+// refuseBulky gives a topic that takes at most 10 kB, and a relay that retries parked events often.
+func (f *fixture) refuseBulky() {
+	f.t.Helper()
+	f.useTopicWith(bed.Settings{"max.message.bytes": "10000"})
+	f.db.Exec("ALTER TABLE outbox ALTER type TYPE text")
+	f.config["outbox.headers"] = []map[string]string{{"name": "type", "column": "type"}}
+	f.config["parking.retry_interval"], f.config["parking.topic_wait"] = "1s", "2s"
 }

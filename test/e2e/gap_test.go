@@ -8,16 +8,11 @@ import (
 	"github.com/outbox-relay/outbox-relay/test/bed"
 )
 
-func (f *fixture) awaitSlotFree() {
-	f.t.Helper()
-	f.db.Await("SELECT NOT EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = $1 AND active)", f.name)
-}
-
 // assertStoppedAtGap also checks that an event which comes after the hole does not overtake it.
 func (f *fixture) assertStoppedAtGap(relay *bed.Relay, what string) {
 	f.t.Helper()
 	relay.WaitLog("level=ERROR", what, "recover")
-	relay.WaitMetric("mode", bed.Is(1), `mode="stopped"`, `reason="gap"`)
+	relay.WaitMode("stopped", `reason="gap"`)
 	before := f.kafka.Count(f.topic)
 	f.insert(1, "order-1")
 	age, _ := relay.Metric("oldest_unsent_age_seconds")
@@ -64,7 +59,7 @@ func TestGapsAreLoudAndBackfillMendsThem(t *testing.T) {
 			f.assertStoppedAtGap(relay, c.message)
 			f.mustRun("recover", "--backfill")
 			f.assertDelivered()
-			relay.WaitMetric("mode", bed.Is(1), `mode="wal"`)
+			relay.WaitMode("wal")
 			f.insert(1, "order-1", "order-2")
 			f.assertDelivered()
 		})
@@ -85,17 +80,13 @@ func TestAHoleInALiveStreamIsNotOvertaken(t *testing.T) {
 	if got := f.kafka.Count(f.topic); got != 1 {
 		t.Fatalf("%d events overtook the hole", got-1)
 	}
-	if result := f.run("recover"); result.Code != 2 {
-		t.Errorf("recover without a choice: %+v", result)
-	}
+	f.run("recover").AssertFails(2)
 	// The slot is kept, so only the hole is lost.
 	f.mustRun("recover", "--accept-loss")
 	f.forget(lost...)
 	f.assertDelivered()
 	relay.Stop()
-	if result := f.run("recover", "--backfill"); result.Code != 1 || !strings.Contains(result.Stderr, "not at a gap") {
-		t.Errorf("recover without a gap: %+v", result)
-	}
+	f.run("recover", "--backfill").AssertFails(1, "not at a gap")
 }
 
 func TestARecreatedTableIsAGap(t *testing.T) {
@@ -115,10 +106,8 @@ func TestAnInvalidatedSlotIsAGap(t *testing.T) {
 	f.start().Stop()
 	f.awaitSlotFree()
 	f.forget(f.insert(2, "order-2")...)
-	for range 3 {
-		f.db.Exec("SELECT pg_current_xact_id(), pg_switch_wal()")
-		f.db.Exec("CHECKPOINT")
-	}
+	f.burnWAL(3)
+	f.db.Exec("CHECKPOINT")
 	relay := f.launch()
 	relay.WaitLog("level=ERROR", "invalidated", "recover")
 	f.mustRun("recover", "--accept-loss")

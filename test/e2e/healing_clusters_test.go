@@ -4,7 +4,6 @@ import (
 	"context"
 	"os/exec"
 	"path/filepath"
-	"strings"
 	"testing"
 
 	"github.com/outbox-relay/outbox-relay/test/bed"
@@ -31,7 +30,7 @@ func TestAPromotionThatLosesTheSlotHeals(t *testing.T) {
 	f.insert(5, "order-1", "order-2")
 	link.Heal()
 	relay.WaitLog("is gone", "the table fills the gap")
-	awaitStreaming(relay)
+	relay.WaitMode("wal")
 	f.insert(5, "order-1", "order-2")
 	f.assertDelivered()
 }
@@ -79,7 +78,7 @@ func TestEnteringTheStreamWaitsForACommitThatOnlyTheSlotSees(t *testing.T) {
 
 	standby.Open(t, f.db.Name).Exec("SELECT pg_wal_replay_resume()")
 	bed.Must(t, <-committed)
-	awaitStreaming(relay)
+	relay.WaitMode("wal")
 	f.insert(1, "order-3")
 	f.assertDelivered()
 }
@@ -89,7 +88,7 @@ func (f *fixture) restoreInto(server *bed.Postgres) {
 	f.t.Helper()
 	dump := bed.Output(f.t, exec.Command(filepath.Join(server.Bin, "pg_dump"), f.db.URL()))
 	f.db = server.NewDatabase(f.t)
-	psqlScript(f.t, f.db, dump)
+	f.db.Script(dump)
 	f.config["postgres.url"] = f.db.URL()
 }
 
@@ -114,13 +113,11 @@ func TestARestoreIntoAnotherClusterStopsUntilRecover(t *testing.T) {
 	f.config = f.config.With(bed.Config{"source.mode": "auto", "outbox.retention": "1s"})
 	relay = f.launch()
 	relay.WaitLog("stopped at a gap", "another cluster")
-	f.assertExits(1, "recover", "replay", "--all")
+	f.run("replay", "--all").AssertFails(1, "recover")
 	f.awaitRowsLeft(22)
 
-	if out := f.mustRun("recover", "--backfill"); !strings.Contains(out, "Published 12 events") {
-		t.Errorf("recover printed %q", out)
-	}
-	awaitStreaming(relay)
+	f.run("recover", "--backfill").AssertPrints(0, "Published 12 events")
+	relay.WaitMode("wal")
 	f.insert(2, "order-1", "order-3")
 	f.assertDeliveredOnce()
 	f.awaitRowsLeft(0)

@@ -10,16 +10,15 @@ import (
 func TestAGapHealsItself(t *testing.T) {
 	t.Parallel()
 	f := setupTracked(t, bed.StartPostgres(t, bed.Settings{"max_slot_wal_keep_size": "16MB"}))
-	drop := func() { f.db.Exec("SELECT pg_drop_replication_slot($1)", f.name) }
 	relay := f.startStreaming()
 	for _, fault := range []struct {
 		sign  string
 		cause func()
 	}{
-		{"is gone", drop},
+		{"is gone", f.dropSlot},
 		{"ahead of the checkpoint", func() { f.db.Exec("SELECT pg_replication_slot_advance($1, pg_current_wal_lsn())", f.name) }},
 		{"ahead of the checkpoint", func() {
-			drop()
+			f.dropSlot()
 			f.db.Exec("SELECT pg_create_logical_replication_slot($1, 'pgoutput')", f.name)
 		}},
 		{"invalidated", func() {
@@ -29,7 +28,7 @@ func TestAGapHealsItself(t *testing.T) {
 		{"publication", func() { f.db.Exec("DROP PUBLICATION " + f.name) }},
 	} {
 		relay.Stop()
-		f.db.Await("SELECT NOT active FROM pg_replication_slots")
+		f.awaitSlotFree()
 		f.insert(3, "order-1", "order-2")
 		fault.cause()
 		f.insert(3, "order-1", "order-2")
@@ -44,7 +43,7 @@ func TestLeavingThePublicationHealsUnderLoad(t *testing.T) {
 	t.Parallel()
 	f := setupTracked(t, sharedPostgres())
 	relay := f.startStreaming()
-	stop := f.writeSteadily("order-1", "order-2")
+	stop := f.keepWriting("order-1", "order-2")
 	blind := f.db.Begin()
 	for _, change := range []string{"DROP", "ADD"} {
 		_, err := blind.Exec(t.Context(), "ALTER PUBLICATION "+f.name+" "+change+" TABLE outbox")
@@ -53,7 +52,7 @@ func TestLeavingThePublicationHealsUnderLoad(t *testing.T) {
 	}
 	bed.Must(t, blind.Commit(t.Context()))
 	relay.WaitLog("the table fills the gap")
-	awaitStreaming(relay)
+	relay.WaitMode("wal")
 	f.insert(5, "order-3")
 	stop()
 	f.assertDelivered()
@@ -70,11 +69,11 @@ func TestAGapOnAPartitionedTableWaitsForRecover(t *testing.T) {
 	f.awaitSnapshot()
 	relay.Stop()
 	f.insert(3, "order-1")
-	f.db.Await("SELECT pg_drop_replication_slot($1) IS NOT NULL", f.name)
+	f.dropSlot()
 	relay = f.launch()
 	relay.WaitLog("stopped at a gap")
 	f.mustRun("recover", "--backfill")
-	awaitStreaming(relay)
+	relay.WaitMode("wal")
 	f.insert(3, "order-1")
 	f.assertDeliveredOnce()
 }
@@ -101,14 +100,14 @@ func TestTheWALBudgetOutlastsAKafkaOutage(t *testing.T) {
 			link.Freeze()
 			overrun()
 			relay.WaitLog("reason=wal_budget")
-			awaitStreaming(relay)
+			relay.WaitMode("wal")
 
 			// A relay that starts during the outage lets go as well.
 			relay.Stop()
 			link.Cut()
 			relay = f.launch()
 			overrun()
-			awaitStreaming(relay)
+			relay.WaitMode("wal")
 			f.insert(1, "order-1")
 			f.assertDelivered()
 		})
@@ -131,7 +130,7 @@ func TestPollingGoesOnWhileASlotWaitsForAWriter(t *testing.T) {
 	f.insert(2, "order-2")
 	f.kafka.Await(f.topic, 4)
 	bed.Must(t, slow.Commit(t.Context()))
-	awaitStreaming(relay)
+	relay.WaitMode("wal")
 	f.insert(2, "order-1", "order-2")
 	f.assertDelivered()
 }
@@ -142,11 +141,11 @@ func TestATrackedBackfillSurvivesKillsUnderWrites(t *testing.T) {
 	f.forget(f.insert(5, "order-old")...)
 	f.insert(300, "order-1", "order-2")
 	f.mustRun("init", "--track")
-	f.assertExits(2, "may not be in order", "run")
+	f.run("run").AssertFails(2, "may not be in order")
 	f.config["source.backfill_where"] = "aggregateid <> 'order-old'"
 	link := f.kafkaLink()
 	link.Cut()
-	stop := f.writeSteadily("order-1", "order-2")
+	stop := f.keepWriting("order-1", "order-2")
 	for _, mode := range []string{"backfill", "poll", "wal"} {
 		relay := f.launch()
 		relay.WaitLog("relaying", "mode="+mode)

@@ -31,7 +31,7 @@ func TestHealthAsksTheRunningProcess(t *testing.T) {
 	expect("nonsense", 2, "write host:port")
 
 	link.Cut()
-	relay.WaitMetric("mode", bed.Is(1), `mode="connecting"`)
+	relay.WaitMode("connecting")
 	expect(port, 0, `"ok": true`, "--json")
 	expect(port, 1, "/readyz: connecting", "--ready")
 

@@ -256,15 +256,13 @@ func TestInboxRunsOnWhatItsPrintedSQLGrants(t *testing.T) {
 	f.db.Exec("REVOKE CREATE ON SCHEMA public FROM PUBLIC")
 	setupOnly := bed.Config{"postgres.url": url, "inbox.table": "Billing.Order"}
 	f.config = f.config.With(setupOnly).With(bed.Config{"inbox.consumer": f.name, "inbox.topics": []string{f.topic}})
-	assertSetupMistake(t, f.run("inbox"), "init --inbox")
-	assertSetupMistake(t, f.run("init", "--inbox"), "init --inbox --print")
+	f.run("inbox").AssertFails(2, "init --inbox")
+	f.run("init", "--inbox").AssertFails(2, "init --inbox --print")
 
 	sql := f.binary.MustRun(t, setupOnly, "init", "--inbox", "--print")
 	f.db.Exec(sql)
 	f.db.Exec(sql)
-	if out := f.mustRun("init", "--inbox"); !strings.Contains(out, "already installed") {
-		t.Errorf("init --inbox printed %q", out)
-	}
+	f.run("init", "--inbox").AssertPrints(0, "already installed")
 	f.db.Exec(`CREATE VIEW inbox AS TABLE "Billing"."Order"`)
 	f.db.Exec("INSERT INTO outbox_relay_inbox.marks VALUES (now() - interval '1 year', $1, 'topic', 'old')", f.name)
 	copier := f.startInbox()
@@ -277,26 +275,18 @@ func TestInboxRefusesAnotherTableOrALaterFormat(t *testing.T) {
 	t.Parallel()
 	f := setupInbox(t)
 	f.db.Exec("CREATE TABLE mail (subject text)")
-	assertSetupMistake(t, f.binary.Run(t, f.config.With(bed.Config{"inbox.table": "mail"}), "init", "--inbox"), "not an inbox table")
+	f.binary.Run(t, f.config.With(bed.Config{"inbox.table": "mail"}), "init", "--inbox").AssertFails(2, "not an inbox table")
 	f.db.Exec("CREATE OR REPLACE FUNCTION outbox_relay_inbox.format_version() RETURNS integer LANGUAGE sql RETURN 2")
-	assertSetupMistake(t, f.run("inbox"), "format 2")
+	f.run("inbox").AssertFails(2, "format 2")
 	if result := f.run("init", "--inbox"); result.Code == 0 || !strings.Contains(result.Stderr, "a later outbox-relay") {
 		t.Errorf("init --inbox over a later format: %+v", result)
-	}
-}
-
-func assertSetupMistake(t *testing.T, result bed.Result, fix string) {
-	t.Helper()
-	if result.Code != 2 || !strings.Contains(result.Stderr, fix) {
-		t.Fatalf("got %+v, want exit code 2 and %q", result, fix)
 	}
 }
 
 func TestInboxAndRelayShareADatabase(t *testing.T) {
 	t.Parallel()
 	f := setup(t)
-	f.config = f.config.With(bed.Config{"inbox.consumer": f.name, "inbox.topics": []string{f.topic}})
-	f.mustRun("init", "--inbox")
+	f.addInbox()
 	f.startInbox()
 	relay := f.start()
 	ids := f.insert(50, "order-1", "order-2")

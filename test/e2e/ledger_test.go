@@ -17,9 +17,9 @@ func TestFixtureNoticesBreaches(t *testing.T) {
 	}
 	first, second := record(ids[0], `{"n": 1}`), record(ids[1], `{"n": 2}`)
 	for want, records := range map[string][]*kgo.Record{
-		"out of order":   {second, first},
-		`id "unknown"`:   {first, record("unknown", `{"n": 2}`)},
-		`value "edited"`: {record(ids[0], "edited")},
+		"reordered: id " + ids[0]: {second, first},
+		"invented: id unknown":    {first, record("unknown", `{"n": 2}`)},
+		"invented: id " + ids[0]:  {record(ids[0], "edited")},
 	} {
 		if _, err := f.events.check(records); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %s", err, want)

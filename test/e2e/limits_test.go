@@ -28,7 +28,7 @@ func TestARowPastTheLimitStopsTheRelay(t *testing.T) {
 			id := bed.Value[string](f.db, `INSERT INTO outbox (aggregatetype, aggregateid, type, payload)
 				VALUES ($1, 'order-2', 'Huge', to_jsonb(repeat('x', $2))) RETURNING id::text`, f.name, c.size)
 			f.insert(3, "order-1")
-			f.expectExit(1, []string{"run"}, "raise source.max_row_size")
+			f.run("run").AssertFails(1, "raise source.max_row_size")
 
 			f.config["source.max_row_size"] = "80MiB"
 			f.start().WaitLog("parked an event", id, "too_large")
@@ -41,9 +41,7 @@ func TestARowPastTheLimitStopsTheRelay(t *testing.T) {
 func TestMemoryStaysBounded(t *testing.T) {
 	t.Parallel()
 	postgres := bed.StartPostgres(t, nil)
-	cluster := bed.StartKafka(t, bed.KafkaOptions{Settings: bed.Settings{
-		"num.partitions": "1", "message.max.bytes": "11000000", "broker.session.timeout.ms": "120000",
-	}})
+	cluster := bed.StartKafka(t, bed.KafkaOptions{Steady: true, Settings: bed.Settings{"num.partitions": "1", "message.max.bytes": "11000000"}})
 	for name, c := range map[string]struct{ events, bytes, topics int }{
 		"100 events of 10 MiB": {100, 10 << 20, 1},
 		"1,000 topics":         {50_000, 2000, 1000},
@@ -66,5 +64,27 @@ func TestMemoryStaysBounded(t *testing.T) {
 				t.Errorf("the relay took %d MiB, and the first topic has %d records", peak, count)
 			}
 		})
+	}
+}
+
+func TestAHugeTransactionTakesLittleMemory(t *testing.T) {
+	t.Parallel()
+	f := setupOn(t, bed.StartPostgres(t, nil), sharedKafka())
+	f.binary = bed.ReleaseBinary(t)
+	f.config["outbox.topic"] = f.topic
+	f.db.Exec("DROP TABLE outbox; CREATE TABLE outbox (id int, aggregateid int, payload text)")
+	link := f.kafkaLink()
+	link.Cut()
+	relay := f.start()
+	const rows = 2_000_000
+	f.db.Exec("INSERT INTO outbox SELECT n, n % 1000, repeat('x', 64) FROM generate_series(1, $1::int) n", rows)
+	relay.WaitLog("Kafka does not take events")
+	relay.WaitMetric("oldest_unsent_age_seconds", bed.AtLeast(5))
+	link.Heal()
+	relay.WaitMetric("events_published_total", bed.Is(rows))
+	peak := relay.PeakRSS() >> 20
+	t.Logf("peak memory: %d MiB", peak)
+	if count := f.kafka.Count(f.topic); peak >= 100 || count != rows {
+		t.Errorf("%d records took %d MiB", count, peak)
 	}
 }

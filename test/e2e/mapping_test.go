@@ -1,14 +1,10 @@
 package e2e
 
 import (
-	"fmt"
-	"os"
-	"os/exec"
 	"strings"
 	"testing"
 	"time"
 
-	"github.com/IBM/sarama"
 	"github.com/cloudevents/sdk-go/v2/binding/spec"
 	"github.com/cloudevents/sdk-go/v2/event"
 
@@ -37,66 +33,6 @@ func TestCloudEventsSDKReadsTheRecord(t *testing.T) {
 		!read.Time().Equal(time.Date(2024, 1, 2, 3, 4, 5, 120e6, time.UTC)) || string(read.Data()) != "\x00\x00\x00\x00*\x02\xff" {
 		t.Errorf("the SDK read:\n%s", read)
 	}
-}
-
-// TestPartitionersMatchOtherProducers has the relay and another client write the same keys to one topic.
-func TestPartitionersMatchOtherProducers(t *testing.T) {
-	t.Parallel()
-	var keys []string
-	for i := range 200 {
-		keys = append(keys, strings.Repeat([]string{"a", "é", "✓"}[i%3], i%13)+fmt.Sprint(i))
-	}
-	fromLines := func(f *fixture, producer *exec.Cmd) {
-		producer.Stdin = strings.NewReader(strings.Join(keys, "\tother\n") + "\tother\n")
-		bed.Output(f.t, producer)
-	}
-	for partitioner, produce := range map[string]func(f *fixture, topic string){
-		"murmur2": func(f *fixture, topic string) {
-			class := "org.apache.kafka.tools.ConsoleProducer"
-			if strings.HasPrefix(os.Getenv("KAFKA_VERSION"), "3.") {
-				class = "kafka.tools.ConsoleProducer"
-			}
-			fromLines(f, f.cluster.Tool(class,
-				"--bootstrap-server", f.cluster.Addrs()[0], "--topic", topic, "--property", "parse.key=true"))
-		},
-		"crc32": func(f *fixture, topic string) {
-			fromLines(f, exec.Command(bed.Service(f.t, "kcat"), "-P", "-b", f.cluster.Addrs()[0], "-t", topic, "-K", "\t"))
-		},
-		"fnv1a": func(f *fixture, topic string) { produceWithSarama(f, topic, keys) },
-	} {
-		t.Run(partitioner, func(t *testing.T) {
-			t.Parallel()
-			f := setup(t)
-			topic := f.topic + ".placed"
-			f.kafka.CreateTopic(topic, 7, nil)
-			f.config = f.config.With(bed.Config{"kafka.partitioner": partitioner, "outbox.topic": topic})
-			f.start()
-			f.insert(1, keys...)
-			produce(f, topic)
-			partitions := map[string][]int32{}
-			for _, record := range f.kafka.Await(topic, 2*len(keys)) {
-				partitions[string(record.Key)] = append(partitions[string(record.Key)], record.Partition)
-			}
-			for _, key := range keys {
-				if found := partitions[key]; len(found) != 2 || found[0] != found[1] {
-					t.Errorf("key %q is in partitions %v", key, found)
-				}
-			}
-		})
-	}
-}
-
-func produceWithSarama(f *fixture, topic string, keys []string) {
-	config := sarama.NewConfig()
-	config.Producer.Return.Successes = true
-	producer, err := sarama.NewSyncProducer(f.cluster.Addrs(), config)
-	bed.Must(f.t, err)
-	defer producer.Close()
-	var messages []*sarama.ProducerMessage
-	for _, key := range keys {
-		messages = append(messages, &sarama.ProducerMessage{Topic: topic, Key: sarama.StringEncoder(key), Value: sarama.StringEncoder("other")})
-	}
-	bed.Must(f.t, producer.SendMessages(messages))
 }
 
 func TestPartitionedTableWithAwkwardNames(t *testing.T) {

@@ -80,7 +80,7 @@ func TestAScanOutlastsAnOutageAndAKill(t *testing.T) {
 	f.db.Await(`SELECT bool_and(backend_xmin IS NULL) AND bool_or(query LIKE '%LIMIT%' AND state_change < now() - interval '1s')
 		FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'outbox-relay'`)
 	f.config["kafka.brokers"] = f.cluster.Addrs()
-	f.start().WaitMetric("mode", bed.Is(1), `mode="standby"`)
+	f.start().WaitMode("standby")
 	f.insert(1, orderKeys(10)...)
 	first.Kill()
 	f.assertDeliveredOnce()
@@ -98,10 +98,10 @@ func TestAutoPollsWhenItCannotStreamAndSaysWhy(t *testing.T) {
 			relay := f.start()
 			f.insert(2, "order-1")
 			f.assertDeliveredOnce()
-			relay.WaitMetric("mode", bed.Is(1), `mode="poll"`, `reason="cannot_stream"`)
+			relay.WaitMode("poll", `reason="cannot_stream"`)
 			relay.WaitLog("polling in place of streaming", why)
 			f.config["source.mode"] = "wal"
-			f.assertExits(2, why, "run")
+			f.run("run").AssertFails(2, why)
 		})
 	}
 }
@@ -114,11 +114,11 @@ func TestSwitchingBetweenModes(t *testing.T) {
 	f.insert(3, "order-1")
 	f.db.Exec("DELETE FROM outbox")
 	f.mustRun("init", "--track", "--despite-deletes")
-	stop := f.writeSteadily("order-1", "order-2")
+	stop := f.keepWriting("order-1", "order-2")
 	for _, mode := range []string{"poll", "wal", "poll"} {
 		f.config["source.mode"] = mode
 		relay := f.start()
-		relay.WaitMetric("mode", bed.Is(1), `mode="`+mode+`"`, `reason=""`)
+		relay.WaitMode(mode, `reason=""`)
 		f.assertHolds("EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = $1) = $2", f.name, mode == "wal")
 		relay.WaitMetric("events_published_total", bed.AtLeast(10))
 		relay.Kill()
@@ -174,7 +174,7 @@ func TestOldestUnsentAgeOnATrackedTable(t *testing.T) {
 			link := f.kafkaLink()
 			relay := f.start()
 			if mode == "auto" {
-				awaitStreaming(relay)
+				relay.WaitMode("wal")
 			}
 			insertAged := func(age string) {
 				f.db.Exec("INSERT INTO outbox (aggregatetype, created_at) VALUES ($1, now() - $2::interval)", f.name, age)
@@ -190,7 +190,7 @@ func TestOldestUnsentAgeOnATrackedTable(t *testing.T) {
 			relay = f.launch()
 			if mode == "auto" {
 				// Once the stream has brought the events, their commit times are known, and those were a moment ago.
-				awaitStreaming(relay)
+				relay.WaitMode("wal")
 				relay.Await("the age since the first commit", func() bool {
 					least := time.Since(committed).Seconds()
 					age, _ := relay.Metric("oldest_unsent_age_seconds")

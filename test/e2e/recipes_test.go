@@ -2,8 +2,6 @@ package e2e
 
 import (
 	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -124,9 +122,7 @@ func TestRecipes(t *testing.T) {
 
 // relay runs the recipe's config from the docs, and returns all that it publishes.
 func (r recipe) relay(f *fixture) []*kgo.Record {
-	page, err := os.ReadFile(filepath.Join(bed.Root(f.t), "docs", "mapping.md"))
-	bed.Must(f.t, err)
-	_, config, _ := strings.Cut(string(page), "### "+r.heading+"\n")
+	_, config, _ := strings.Cut(repositoryFile(f.t, "docs/mapping.md"), "### "+r.heading+"\n")
 	_, config, _ = strings.Cut(config, "```yaml\n")
 	config, _, _ = strings.Cut(config, "```")
 	own := strings.NewReplacer("NAME", f.name, "topic: admissions", "topic: "+f.name).Replace
@@ -137,12 +133,4 @@ func (r recipe) relay(f *fixture) []*kgo.Record {
 	f.db.Exec(own(r.after))
 	f.awaitAcknowledged()
 	return f.kafka.Await(own(r.topic), len(r.want))
-}
-
-func summarise(record *kgo.Record) string {
-	summary := showBytes(record.Key) + " " + showBytes(record.Value)
-	for _, header := range record.Headers {
-		summary += " " + header.Key + "=" + showBytes(header.Value)
-	}
-	return summary
 }

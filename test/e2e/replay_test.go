@@ -18,7 +18,7 @@ type replayResult struct {
 
 func (f *fixture) replay(code int, args ...string) (result replayResult) {
 	f.t.Helper()
-	out := f.assertExits(code, "", append([]string{"replay", "--json"}, args...)...)
+	out := f.run(append([]string{"replay", "--json"}, args...)...).AssertPrints(code)
 	bed.Must(f.t, json.Unmarshal([]byte(out.Stdout), &result))
 	return result
 }
@@ -27,7 +27,7 @@ func TestReplaySelectsAndKeepsOrder(t *testing.T) {
 	t.Parallel()
 	f := setupPolling(t)
 	f.track()
-	f.assertExits(1, "has confirmed no row", "replay", "--all")
+	f.run("replay", "--all").AssertFails(1, "has confirmed no row")
 	f.start()
 	old, recent := f.insert(3, "order-1"), f.insert(2, "order-1", "it's order-2")
 	f.db.Exec("UPDATE outbox SET created_at = '2020-01-01 12:00Z' WHERE id = ANY ($1::uuid[])", old)
@@ -122,6 +122,6 @@ func TestReplayRefusesBadSelections(t *testing.T) {
 		"--to-topic is not":      {"--all", "--to-topic", "two words"},
 		"cannot read --ids-file": {"--ids-file", bed.TempDir(t)},
 	} {
-		f.assertExits(2, why, append([]string{"replay"}, args...)...)
+		f.run(append([]string{"replay"}, args...)...).AssertFails(2, why)
 	}
 }

@@ -8,13 +8,6 @@ import (
 	"github.com/outbox-relay/outbox-relay/test/bed"
 )
 
-func (f *fixture) startStandbyRelay() *bed.Relay {
-	f.t.Helper()
-	relay := f.start()
-	relay.WaitMetric("mode", bed.Is(1), `mode="standby"`)
-	return relay
-}
-
 // logTakeover breaks the leader, and logs how long the next event takes to reach Kafka through one of the standbys.
 // A loaded machine allows no assertion on that.
 func (f *fixture) logTakeover(fault func(), standbys ...*bed.Relay) (leader *bed.Relay) {
@@ -32,20 +25,6 @@ func (f *fixture) logTakeover(fault func(), standbys ...*bed.Relay) (leader *bed
 	})
 	f.t.Logf("a standby published after %s", time.Since(start).Round(time.Millisecond))
 	return leader
-}
-
-func (f *fixture) walPosition() string {
-	f.t.Helper()
-	return bed.Value[string](f.db, "SELECT pg_current_wal_flush_lsn()::text")
-}
-
-// assertNotPassed checks that neither the checkpoint nor the slot has reached a position.
-func (f *fixture) assertNotPassed(position string) {
-	f.t.Helper()
-	if bed.Value[bool](f.db, `SELECT greatest(lsn, confirmed_flush_lsn) >= $1::pg_lsn
-		FROM outbox_relay.checkpoint JOIN pg_replication_slots ON slot_name = name`, position) {
-		f.t.Fatal("the checkpoint or the slot has passed an event that is neither confirmed nor parked")
-	}
 }
 
 func TestStandbyTakesOverFromADeadLeader(t *testing.T) {
@@ -75,7 +54,7 @@ func TestStandbyTakesOverFromAFrozenLeader(t *testing.T) {
 	f.awaitAcknowledged()
 	f.logTakeover(func() { former.Signal(syscall.SIGSTOP) }, standby)
 	former.Signal(syscall.SIGCONT)
-	former.WaitMetric("mode", bed.Is(1), `mode="standby"`)
+	former.WaitMode("standby")
 	f.insert(5, orderKeys(5)...)
 	f.assertDelivered()
 }
@@ -99,9 +78,9 @@ func TestFormerLeaderCannotMoveTheCheckpoint(t *testing.T) {
 	f.db.Await("SELECT behind_since IS NOT NULL FROM outbox_relay.checkpoint")
 	former.Signal(syscall.SIGSTOP)
 	formerLink.Heal()
-	successor.WaitMetric("mode", bed.Is(1), `mode="wal"`)
+	successor.WaitMode("wal")
 	former.Signal(syscall.SIGCONT)
-	former.WaitMetric("mode", bed.Is(1), `mode="standby"`)
+	former.WaitMode("standby")
 	former.WaitMetric("leader", bed.Is(0))
 	f.assertNotPassed(unsent)
 
@@ -123,12 +102,12 @@ func TestStandbyTakesOverFromALeaderThatIsCutOff(t *testing.T) {
 
 	// Its connections are half open: nothing tells it that they have ended.
 	former.WaitMetric("leader", bed.Is(0))
-	former.WaitMetric("mode", bed.Is(1), `mode="connecting"`)
+	former.WaitMode("connecting")
 	ready, _ := former.Get("/readyz")
 	if healthy, _ := former.Get("/healthz"); ready != 503 || healthy != 200 {
 		t.Errorf("cut off: /readyz %d, /healthz %d", ready, healthy)
 	}
 	link.Heal()
-	former.WaitMetric("mode", bed.Is(1), `mode="standby"`)
+	former.WaitMode("standby")
 	f.assertDeliveredOnce()
 }

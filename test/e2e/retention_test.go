@@ -13,7 +13,7 @@ func TestRetentionKeepsWhatAnyRelayHasYetToSend(t *testing.T) {
 	f.config["outbox.retention"] = "100ms"
 	link := f.kafkaLink()
 	relay, second := f.startStreaming(), f.binary.Start(t, other, "run")
-	stop := f.writeSteadily("order-1", "order-2")
+	stop := f.keepWriting("order-1", "order-2")
 	relay.WaitMetric("retention_deleted_rows_total", bed.AtLeast(10))
 	stop()
 	f.awaitRowsLeft(0)
@@ -25,7 +25,7 @@ func TestRetentionKeepsWhatAnyRelayHasYetToSend(t *testing.T) {
 	relay.Kill()
 	second.Stop()
 	f.awaitRowsLeft(5)
-	f.db.Await("SELECT pg_drop_replication_slot($1) IS NOT NULL", f.name)
+	f.dropSlot()
 	f.insert(3, "order-1")
 	link.Heal()
 	f.start()

@@ -42,7 +42,7 @@ func TestRDSLogin(t *testing.T) {
 	settings := authority.issue(t, "rds").serverTLS()
 	addr := serveStandIn(t, f.db.Server.Addr, func(client, server net.Conn) { playRDS(client, server, settings) })
 	f.config = f.config.With(bed.Config{"postgres.auth": "aws-rds-iam", "postgres.aws_region": awsRegion, "postgres.url": f.db.URLVia(addr)})
-	assertSetupMistake(t, f.run("run"), "needs TLS")
+	f.run("run").AssertFails(2, "needs TLS")
 	f.config["postgres.url"] = fmt.Sprintf("postgres://postgres@%s/%s?sslmode=verify-full&sslrootcert=%s",
 		addr, f.db.Name, bed.WriteFile(t, "ca.pem", authority.cert))
 	f.assertSignsIn(postgresRefusal)

@@ -36,13 +36,11 @@ func TestStatusPageInABrowser(t *testing.T) {
 	f.db.Exec("CREATE TABLE filler (n int)")
 	_, err := f.db.Begin().Exec(t.Context(), "INSERT INTO filler VALUES (1)")
 	bed.Must(t, err)
-	for range 3 {
-		f.db.Exec("SELECT pg_logical_emit_message(false, 'filler', ''), pg_switch_wal()")
-	}
+	f.burnWAL(3)
 	f.insertOversized("patient-1")
 	f.insert(3, "patient-1")
-	f.db.Await("SELECT count(*) = 4 FROM outbox_relay.parked")
-	f.awaitAllConfirmed()
+	f.awaitParked(4)
+	f.awaitSnapshot()
 
 	var visits atomic.Int32
 	proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: relay.HTTP})

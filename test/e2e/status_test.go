@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"encoding/json"
 	"fmt"
 	"net/http"
 	"strings"
@@ -28,16 +27,6 @@ type statusReport struct {
 	}
 }
 
-// reportOf runs a command with --json, and decodes what it prints.
-func reportOf[R any](f *fixture, args ...string) (report R, code int) {
-	f.t.Helper()
-	result := f.run(append(args, "--json")...)
-	if err := json.Unmarshal([]byte(result.Stdout), &report); err != nil {
-		f.t.Fatalf("%v: %v in %+v", args, err, result)
-	}
-	return report, result.Code
-}
-
 func (f *fixture) awaitState(state string) (report statusReport) {
 	f.t.Helper()
 	bed.Retry(f.t, func() error {
@@ -47,27 +36,6 @@ func (f *fixture) awaitState(state string) (report statusReport) {
 		return nil
 	})
 	return report
-}
-
-func (f *fixture) awaitStoredMode(mode string) {
-	f.t.Helper()
-	f.db.Await("SELECT mode = $1 FROM outbox_relay.checkpoint", mode)
-}
-
-// insertOversized commits an event that Kafka refuses, and returns its id.
-func (f *fixture) insertOversized(key string) string {
-	f.t.Helper()
-	return bed.Value[string](f.db, `INSERT INTO outbox (aggregatetype, aggregateid, type, payload)
-		VALUES ($1, $2, 'Scanned', to_jsonb(repeat('confidential', 100000))) RETURNING id::text`, f.name, key)
-}
-
-func assertMentions(t *testing.T, text string, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if !strings.Contains(text, part) {
-			t.Errorf("%q is not in:\n%s", part, text)
-		}
-	}
 }
 
 func TestStatusFollowsATrackedTable(t *testing.T) {
@@ -84,7 +52,7 @@ func TestStatusFollowsATrackedTable(t *testing.T) {
 
 	f.insertOversized("patient-1")
 	f.insert(2, "patient-1")
-	f.db.Await("SELECT count(*) = 3 FROM outbox_relay.parked")
+	f.awaitParked(3)
 	if got := f.awaitState("parked").Parked.ByReason; got["too_large"] != 1 || got["behind_parked"] != 2 {
 		t.Errorf("parked by reason: %v", got)
 	}
@@ -94,7 +62,7 @@ func TestStatusFollowsATrackedTable(t *testing.T) {
 	if got := f.awaitState("no_leader").Unsent; !got.Exact || got.Age < 3600 || got.Age > 3900 {
 		t.Errorf("an event of an hour ago gives %+v", got)
 	}
-	assertMentions(t, f.mustRun("status"), "No relay is running", "1h0m", "of 1.0 GiB", "1 too_large")
+	f.run("status").AssertPrints(0, "No relay is running", "1h0m", "of 1.0 GiB", "1 too_large")
 }
 
 func TestStatusFollowsAPlainTable(t *testing.T) {
@@ -113,10 +81,10 @@ func TestStatusFollowsAPlainTable(t *testing.T) {
 	if got := f.awaitState("no_leader").Unsent; got.Exact || got.Age < 5 {
 		t.Errorf("the bound without a leader: %+v", got)
 	}
-	assertMentions(t, f.mustRun("status"), "at most")
+	f.run("status").AssertPrints(0, "at most")
 
-	f.db.Await("SELECT NOT active FROM pg_replication_slots WHERE slot_name = $1", f.name)
-	f.db.Exec("SELECT pg_drop_replication_slot($1)", f.name)
+	f.awaitSlotFree()
+	f.dropSlot()
 	assertMentions(t, f.awaitState("stopped").Gap, "is gone", "recover --backfill")
 }
 
@@ -127,7 +95,7 @@ func TestStatusPageIsDiscreetAndFrugal(t *testing.T) {
 	f.config["postgres.url"] = f.db.URLVia(link.Addr) + "&password=confidential"
 	relay := f.start()
 	f.insertOversized("confidential-key")
-	f.db.Await("SELECT count(*) = 1 FROM outbox_relay.parked")
+	f.awaitParked(1)
 
 	const sessions = "SELECT sessions FROM pg_stat_database WHERE datname = current_database()"
 	before, started := bed.Value[int](f.db, sessions), time.Now()

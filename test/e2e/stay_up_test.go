@@ -3,20 +3,16 @@ package e2e
 import (
 	"net/http"
 	"testing"
-
-	"github.com/outbox-relay/outbox-relay/test/bed"
 )
 
 func TestStayUpWaitsWhereRunWouldExit(t *testing.T) {
 	t.Parallel()
 	f := setup(t)
 	f.db.Exec("ALTER TABLE outbox RENAME TO not_yet")
-	if result := f.run("run"); result.Code != 2 {
-		t.Fatalf("without the flag and the table, run gave %+v", result)
-	}
+	f.run("run").AssertFails(2)
 
 	relay := f.binary.Launch(t, f.config, "run", "--stay-up")
-	relay.WaitMetric("mode", bed.Is(1), `mode="stopped"`, `reason="needs_operator"`)
+	relay.WaitMode("stopped", `reason="needs_operator"`)
 	if status, body := relay.Get("/healthz"); status != http.StatusOK {
 		t.Fatalf("/healthz gave %d %s", status, body)
 	}
@@ -26,7 +22,7 @@ func TestStayUpWaitsWhereRunWouldExit(t *testing.T) {
 	f.assertDelivered()
 
 	f.db.Exec("ALTER TABLE outbox RENAME TO gone_again")
-	relay.WaitMetric("mode", bed.Is(1), `mode="stopped"`, `reason="needs_operator"`)
+	relay.WaitMode("stopped", `reason="needs_operator"`)
 	if code := relay.Stop(); code != 0 {
 		t.Fatalf("SIGTERM gave exit code %d", code)
 	}

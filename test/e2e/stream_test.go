@@ -9,14 +9,6 @@ import (
 	"github.com/outbox-relay/outbox-relay/test/bed"
 )
 
-func orderKeys(count int) []string {
-	keys := make([]string, count)
-	for i := range keys {
-		keys[i] = fmt.Sprintf("order-%d", i)
-	}
-	return keys
-}
-
 func TestOnlyCommittedInsertsAreEvents(t *testing.T) {
 	t.Parallel()
 	f, ctx := setup(t), context.Background()
@@ -46,7 +38,7 @@ func TestOnlyCommittedInsertsAreEvents(t *testing.T) {
 	relay.WaitMetric("publish_delay_seconds_count", bed.Is(607))
 	relay.WaitMetric("oldest_unsent_age_seconds", bed.Is(0))
 	relay.WaitMetric("leader", bed.Is(1))
-	relay.WaitMetric("mode", bed.Is(1), `mode="wal"`, `reason=""`)
+	relay.WaitMode("wal", `reason=""`)
 	if log := relay.Log(); strings.Contains(log, "level=ERROR") {
 		t.Errorf("a healthy relay logged an error:\n%s", log)
 	}
@@ -183,4 +175,17 @@ func TestManyTopicsAreCreated(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestAQuietOutboxReleasesWALAndAnIdleRelayWritesNothing(t *testing.T) {
+	t.Parallel()
+	server := bed.StartPostgres(t, bed.Settings{"autovacuum": "off"})
+	f := setupOn(t, server, sharedKafka())
+	f.db.Exec(fmt.Sprintf("CREATE PUBLICATION %s FOR ALL TABLES", f.name))
+	relay := f.start()
+	server.NewDatabase(t).Exec("CREATE TABLE busy AS SELECT generate_series(1, 1000)")
+	f.awaitAcknowledged()
+	// The relay writes at least every 5 s while anything is due.
+	f.db.Await("SELECT updated_at < now() - interval '7 s' FROM outbox_relay.checkpoint")
+	relay.WaitMetric("oldest_unsent_age_seconds", bed.Is(0))
 }

@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"strings"
 	"testing"
 
 	"github.com/outbox-relay/outbox-relay/test/bed"
@@ -32,19 +31,17 @@ func TestTeardownWaitsUntilAllIsSent(t *testing.T) {
 				f.track()
 			}
 			relay := start()
-			f.assertExits(1, "is running", "teardown", "--force")
+			f.run("teardown", "--force").AssertFails(1, "is running")
 			relay.Stop()
 			f.insert(2, "order-1")
-			f.assertExits(1, "has unsent events", "teardown")
+			f.run("teardown").AssertFails(1, "has unsent events")
 
 			relay = start()
 			f.assertDeliveredOnce()
 			relay.Stop()
 			f.mustRun("teardown")
 			f.assertTornDown(2)
-			if out := f.mustRun("teardown"); !strings.Contains(out, "nothing") {
-				t.Errorf("a second teardown printed %q", out)
-			}
+			f.run("teardown").AssertPrints(0, "nothing")
 		})
 	}
 }
@@ -54,16 +51,16 @@ func TestTeardownGivesUpParkedEventsOnlyIfForced(t *testing.T) {
 	f := setupPolling(t)
 	f.track()
 	f.db.Exec("INSERT INTO outbox (aggregatetype) VALUES ('not a topic')")
-	f.assertExits(1, "has unsent events", "teardown")
+	f.run("teardown").AssertFails(1, "has unsent events")
 	relay := f.start()
 	relay.WaitMetric("parked_events", bed.Is(1))
 	relay.Stop()
-	f.assertExits(1, "has parked events", "teardown")
+	f.run("teardown").AssertFails(1, "has parked events")
 	f.mustRun("teardown", "--force")
 	f.assertTornDown(1)
 
 	f.mustRun("init", "--track")
-	f.assertExits(2, "source.backfill", "run")
+	f.run("run").AssertFails(2, "source.backfill")
 }
 
 func TestTeardownLeavesWhatIsNotTheRelays(t *testing.T) {
@@ -71,7 +68,7 @@ func TestTeardownLeavesWhatIsNotTheRelays(t *testing.T) {
 	f := setup(t)
 	f.db.Exec("CREATE TABLE other (n int); CREATE PUBLICATION " + f.name + " FOR ALL TABLES WITH (publish = 'insert')")
 	f.db.Exec("SELECT pg_create_logical_replication_slot($1, 'pgoutput')", f.name)
-	f.assertExits(1, "has never used slot", "teardown")
+	f.run("teardown").AssertFails(1, "has never used slot")
 	role := f.db.NewRole("REPLICATION")
 	f.mustRun("init", "--track", "--role", role)
 	f.startStreaming().Stop()
@@ -83,9 +80,7 @@ func TestTeardownLeavesWhatIsNotTheRelays(t *testing.T) {
 
 	f.mustRun("teardown")
 	f.assertHolds("EXISTS (SELECT FROM pg_publication) AND (SELECT count(*) = 3 FROM pg_trigger)")
-	if result := f.binary.Run(t, second.With(bed.Config{"postgres.url": f.db.URLAs(role)}), "teardown"); result.Code != 2 {
-		t.Errorf("a role that does not own the table got %+v", result)
-	}
+	f.binary.Run(t, second.With(bed.Config{"postgres.url": f.db.URLAs(role)}), "teardown").AssertFails(2)
 	f.assertHolds("count(*) = 1 FROM outbox_relay.checkpoint")
 	f.binary.MustRun(t, second, "teardown")
 	f.db.Exec("DROP PUBLICATION " + f.name)

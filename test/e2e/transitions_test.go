@@ -12,7 +12,7 @@ func TestAStandbyThatIsAwayOnlyDelaysTheStream(t *testing.T) {
 	server := bed.StartPostgres(t, nil)
 	f := setupOn(t, server, sharedKafka())
 	// The setting exists from Postgres 17. On older servers this is one more test of the plain stream.
-	waits := bed.Value[bool](f.db, "SELECT current_setting('synchronized_standby_slots', true) IS NOT NULL")
+	waits := f.postgresIsAtLeast(17)
 	relay := f.start()
 	await := func(slots string) {
 		server.Configure(bed.Settings{"synchronized_standby_slots": slots})
@@ -67,7 +67,7 @@ func TestANewSlotsSnapshotIsNotHeldThroughAnOutage(t *testing.T) {
 	f.db.Await("SELECT confirmed_flush_lsn IS NOT NULL FROM pg_replication_slots")
 	f.db.Await("SELECT NOT EXISTS (SELECT FROM pg_stat_activity WHERE backend_type = 'walsender')")
 	link.Heal()
-	awaitStreaming(relay)
+	relay.WaitMode("wal")
 	f.assertDelivered()
 }
 
@@ -80,7 +80,7 @@ func TestTheSlotIsGuardedBeforeKafkaAnswers(t *testing.T) {
 	relay := f.launch()
 	f.db.Await("SELECT lsn IS NOT NULL FROM outbox_relay.checkpoint")
 	f.insert(1, "order-1")
-	f.db.Await("SELECT pg_drop_replication_slot($1) IS NOT NULL", f.name)
+	f.dropSlot()
 	link.Heal()
 	relay.WaitLog("stopped at a gap", "is gone")
 }
@@ -95,7 +95,7 @@ func TestAPartitionedTablesSlotIsReadBeforePollingBegins(t *testing.T) {
 	f.insert(3, "order-1", "order-2")
 	f.db.Exec("DROP TABLE doomed")
 	f.config["source.mode"] = "poll"
-	f.start().WaitMetric("mode", bed.Is(1), `mode="poll"`)
+	f.start().WaitMode("poll")
 	f.insert(1, "order-2")
 	f.assertDelivered()
 }
@@ -107,7 +107,7 @@ func TestRowsFromAnotherClusterAreNotPassedOver(t *testing.T) {
 	f.insert(3, "order-1")
 	f.db.Exec("ALTER TABLE outbox DISABLE TRIGGER outbox_relay_guard_row; UPDATE outbox SET txid = txid + 1e9; " +
 		"ALTER TABLE outbox ENABLE ALWAYS TRIGGER outbox_relay_guard_row")
-	_, fix, found := strings.Cut(f.assertExits(2, "another cluster", "run").Stderr, "owner run: ")
+	_, fix, found := strings.Cut(f.run("run").AssertFails(2, "another cluster").Stderr, "owner run: ")
 	if !found {
 		t.Fatal("the message has no fix")
 	}
@@ -138,7 +138,7 @@ func TestChangesThatWouldLoseEventsOrLeakASlotAreRefused(t *testing.T) {
 	f := setup(t)
 	f.start().Stop()
 	f.config["postgres.slot"] = f.name + "_new"
-	f.assertRefusedWith("set postgres.slot back")
+	f.run("run").AssertFails(2, "set postgres.slot back")
 	f.config["postgres.slot"] = nil
 	relay := f.start()
 	f.db.Exec("CREATE TABLE outbox_2027 () INHERITS (outbox)")

@@ -39,9 +39,9 @@ func (w *world) judge(t *testing.T) {
 }
 
 // awaitArrival gives the last events time, and leaves a loss for the verdict to report.
-func awaitArrival(ledger Ledger, read func(*Checker)) {
+func awaitArrival(ledger bed.Ledger, read func(*bed.Checker)) {
 	for deadline := time.Now().Add(bed.Patience); time.Now().Before(deadline); time.Sleep(time.Second) {
-		checker := NewChecker(ledger)
+		checker := bed.NewChecker(ledger)
 		read(checker)
 		if checker.Finish().Lost == 0 {
 			return
@@ -49,8 +49,8 @@ func awaitArrival(ledger Ledger, read func(*Checker)) {
 	}
 }
 
-func verdict(t *testing.T, where string, ledger Ledger, read func(*Checker), mayRepeat bool) {
-	checker := NewChecker(ledger)
+func verdict(t *testing.T, where string, ledger bed.Ledger, read func(*bed.Checker), mayRepeat bool) {
+	checker := bed.NewChecker(ledger)
 	read(checker)
 	counts := checker.Finish()
 	t.Logf("%s: %s", where, counts)
@@ -59,27 +59,27 @@ func verdict(t *testing.T, where string, ledger Ledger, read func(*Checker), may
 	}
 }
 
-func (w *world) readLedger() Ledger {
-	ledger := Ledger{}
-	w.forEachEvent(w.db, "SELECT id::text, topic, key, digest, place FROM ledger", func(event Event, place int) { ledger[event] = place })
+func (w *world) readLedger() bed.Ledger {
+	ledger := bed.Ledger{}
+	w.forEachEvent(w.db, "SELECT id::text, topic, key, digest, place FROM ledger", func(event bed.Event, place int) { ledger[event] = place })
 	return ledger
 }
 
-func (w *world) readTopics(checker *Checker) {
+func (w *world) readTopics(checker *bed.Checker) {
 	for _, topic := range w.topics {
 		w.kafka.Scan(topic, func(r *kgo.Record) {
-			checker.Arrive(Event{ID: bed.Header(r, "id"), Topic: r.Topic, Key: string(r.Key), Digest: md5.Sum(r.Value)}, r.Partition)
+			checker.Arrive(bed.Event{ID: bed.Header(r, "id"), Topic: r.Topic, Key: string(r.Key), Digest: md5.Sum(r.Value)}, r.Partition)
 		})
 	}
 }
 
-func (w *world) readInbox(checker *Checker) {
+func (w *world) readInbox(checker *bed.Checker) {
 	const effects = "SELECT event_id, topic, convert_from(key, 'UTF8'), decode(md5(payload), 'hex'), seq FROM inbox ORDER BY seq"
-	w.forEachEvent(w.inbox, effects, func(event Event, _ int) { checker.Arrive(event, 0) })
+	w.forEachEvent(w.inbox, effects, func(event bed.Event, _ int) { checker.Arrive(event, 0) })
 }
 
-func (w *world) forEachEvent(db *bed.DB, sql string, visit func(event Event, place int)) {
-	var event Event
+func (w *world) forEachEvent(db *bed.DB, sql string, visit func(event bed.Event, place int)) {
+	var event bed.Event
 	var digest []byte
 	var place int
 	rows, _ := db.Pool.Query(context.Background(), sql)

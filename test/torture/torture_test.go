@@ -1,3 +1,5 @@
+// Package torture injects random faults into two relays under load, then compares
+// what arrived with what was committed.
 package torture
 
 import (
@@ -50,7 +52,7 @@ func TestMain(m *testing.M) { suite.Exit(m.Run()) }
 
 // sharedKafka serves the short runs, which harm it only through their links.
 var sharedKafka = sync.OnceValue(func() *bed.Kafka {
-	return bed.StartKafka(suite, bed.KafkaOptions{Links: 2 * len(profiles), Settings: bed.Settings{"broker.session.timeout.ms": "120000"}})
+	return bed.StartKafka(suite, bed.KafkaOptions{Links: 2 * len(profiles), Steady: true})
 })
 
 func TestTorture(t *testing.T) {

@@ -20,6 +20,13 @@ func setupInbox(t *testing.T) *fixture {
 	return f
 }
 
+// addInbox installs an inbox beside the outbox, and has the config copy the fixture's topic into it.
+func (f *fixture) addInbox() {
+	f.t.Helper()
+	f.config = f.config.With(bed.Config{"inbox.consumer": f.name, "inbox.topics": []string{f.topic}})
+	f.mustRun("init", "--inbox")
+}
+
 func (f *fixture) startInbox() *bed.Relay {
 	f.t.Helper()
 	return f.binary.Start(f.t, f.config, "inbox")

@@ -1,6 +1,4 @@
-// Package torture injects random faults into two relays under load, then compares
-// what arrived with what was committed. This file is the judge; the tests are the rest.
-package torture
+package bed
 
 import "fmt"
 
@@ -32,7 +30,7 @@ func (c Counts) String() string {
 // Ledger holds each committed event with its place in the order of its key.
 type Ledger map[Event]int
 
-// Checker compares arrivals with a ledger.
+// Checker judges the promise: it compares arrivals with a ledger.
 type Checker struct {
 	// Examples describe the first few breaches.
 	Examples []string

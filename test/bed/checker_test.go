@@ -1,4 +1,4 @@
-package torture
+package bed
 
 import "testing"
 
