@@ -31,16 +31,32 @@ linters:
           files:
             - "**/internal/{event,decode,route,checkpoint,batch}/*.go"
             - "!$test"
-          deny:
-            - {pkg: net$, desc: pure packages do no I/O}
-            - {pkg: net/http, desc: pure packages do no I/O}
-            - {pkg: os$, desc: pure packages do no I/O}
-            - {pkg: database/sql, desc: pure packages know no database}
-            - {pkg: github.com/jackc/pgx/v5$, desc: pure packages know no database}
-            - {pkg: github.com/jackc/pgx/v5/pgconn, desc: pure packages know no database}
-            - {pkg: github.com/jackc/pgx/v5/pgxpool, desc: pure packages know no database}
-            - {pkg: github.com/outbox-relay/outbox-relay/internal/postgres, desc: pure packages know no database}
-            - {pkg: github.com/outbox-relay/outbox-relay/internal/broker, desc: pure packages know no broker}
+          # Nothing here reaches package net. Check a newcomer with go list -deps.
+          list-mode: strict
+          allow:
+            - bytes$
+            - cmp$
+            - encoding/base64$
+            - encoding/binary$
+            - encoding/hex$
+            - errors$
+            - fmt$
+            - hash/
+            - io$
+            - iter$
+            - maps$
+            - math$
+            - math/
+            - regexp$
+            - slices$
+            - strconv$
+            - strings$
+            - sync$
+            - time$
+            - unicode/
+            - unsafe$
+            - github.com/go-json-experiment/json/jsontext$
+            - github.com/outbox-relay/outbox-relay/internal/event$
         independent:
           files: ["**/test/**/*.go"]
           deny:
