@@ -25,7 +25,7 @@ SELECT to_regnamespace('outbox_relay') IS NOT NULL,
        coalesce((SELECT bool_and(has_schema_privilege(relnamespace, 'USAGE') AND has_table_privilege(oid, privilege))
                  FROM pg_class, unnest(CASE relname WHEN 'version' THEN '{SELECT}' WHEN 'discarded' THEN '{SELECT,INSERT}'
                                        ELSE '{SELECT,INSERT,UPDATE,DELETE}'::text[] END) privilege
-                 WHERE relnamespace = to_regnamespace('outbox_relay') AND relname IN ('version', 'discarded', 'checkpoint', 'parked')),
+                 WHERE relnamespace = to_regnamespace('outbox_relay') AND relname IN ('version', 'discarded', 'checkpoint', 'parked', 'receipt')),
                 has_schema_privilege(to_regnamespace('outbox_relay'), 'CREATE'), has_database_privilege(current_database(), 'CREATE'))`
 
 func (e *exam) checkPrivileges(ctx context.Context) ([]Finding, error) {

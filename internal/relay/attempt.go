@@ -96,7 +96,7 @@ func (r *relay) attempt(stopping context.Context, prepare func(*attempt, context
 
 // retain never fails, so that retention cannot disturb delivery.
 func (a *attempt) retain(ctx context.Context) error {
-	if a.cfg.Outbox.Retention > 0 && !a.catchUpOnly {
+	if !a.catchUpOnly {
 		retention.Run(ctx, a.cfg, a.table, a.state.Expired)
 	}
 	return nil

@@ -76,8 +76,11 @@ func (a *attempt) chooseBackfill(ctx context.Context) (string, error) {
 
 // begin stores a row that owes the backfill and all that comes later: from the slot, if there is one to go on from.
 func (a *attempt) begin(ctx context.Context, backfill string, from *replication.Slot) (err error) {
-	fresh := store.Checkpoint{Name: a.cfg.Name, Table: a.table.OID, SystemID: a.server.SystemID, Backfill: backfill}
+	fresh := store.Checkpoint{Name: a.cfg.Name, Table: a.table.OID, SystemID: a.server.SystemID, Backfill: backfill, Guarded: true}
 	fresh.NewGeneration()
+	if err := a.waiveRemoved(ctx); err != nil {
+		return err
+	}
 	switch {
 	case from != nil:
 		fresh.LSN = from.Confirmed
@@ -89,6 +92,18 @@ func (a *attempt) begin(ctx context.Context, backfill string, from *replication.
 		return err
 	}
 	return a.save(ctx, func(row *store.Checkpoint) { *row = fresh })
+}
+
+// waiveRemoved keeps the rows that have already left a partitioned table from counting as a gap.
+func (a *attempt) waiveRemoved(ctx context.Context) error {
+	if !a.table.HasReceipts() {
+		return nil
+	}
+	reader, err := a.openReader(ctx)
+	if err != nil {
+		return err
+	}
+	return reader.WaiveRemoved(ctx)
 }
 
 func (a *attempt) beginAtSnapshot(ctx context.Context, fresh *store.Checkpoint) error {

@@ -3,7 +3,9 @@ package relay
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/jackc/pgx/v5"
 
@@ -26,6 +28,8 @@ const (
 	ReasonUnreadable = "slot_unreadable"
 	// ReasonUntracked is a gap that stays although the tracking returns. It too shows in the row only.
 	ReasonUntracked = "tracking_lost"
+	// ReasonRemoved is a gap that a scan has found. It too shows in the row only.
+	ReasonRemoved = "rows_removed"
 )
 
 const gapAdvice = ": run `outbox-relay recover --backfill` to publish what the table holds, or `recover --accept-loss` to go on without it"
@@ -35,7 +39,7 @@ type Gap struct {
 	What string
 	// Restored is set if the database is in another cluster than the one that the checkpoint was stored in.
 	Restored bool
-	// Reason is ReasonUnreadable, ReasonUntracked or empty.
+	// Reason is ReasonUnreadable, ReasonUntracked, ReasonRemoved or empty.
 	Reason string
 }
 
@@ -53,16 +57,42 @@ func identityGap(row *store.Checkpoint, server postgres.Server, t *table.Table, 
 	case row.Table != t.OID:
 		return gapf("%s is not the table that relay %s has read so far, which may have held unsent events", t.Name, row.Name)
 	case untracked(row, t), row.Reason == ReasonUntracked:
-		gap := gapf("%s has lost its tracking while there was no slot to stand in for it (`init --track` puts it back)", t.Name)
-		gap.Reason = ReasonUntracked
-		return gap
+		return untrackedGap(t)
+	case row.Reason == ReasonRemoved:
+		return recordedGap(row)
 	default:
 		return nil
 	}
 }
 
 func untracked(row *store.Checkpoint, t *table.Table) bool {
-	return row.FollowsTable() && !t.Tracked && row.LSN == 0
+	return row.FollowsTable() && !guarded(t, row) && row.LSN == 0
+}
+
+// guarded reports whether the table's triggers have protected the row's unsent events all along.
+func guarded(t *table.Table, row *store.Checkpoint) bool { return t.Tracked && row.Guarded }
+
+func untrackedGap(t *table.Table) *Gap {
+	return &Gap{Reason: ReasonUntracked, What: t.Name.String() + " has lost its tracking, if only for a while, with no slot to stand in for it, " +
+		"so unsent rows may have been deleted (`init --track` puts back triggers that are off)"}
+}
+
+// recordedGap is the gap that recordGap has left in the row.
+func recordedGap(row *store.Checkpoint) *Gap {
+	what, _, _ := strings.Cut(row.Detail, gapAdvice)
+	return &Gap{What: what, Reason: row.Reason}
+}
+
+// asGap turns a source's word that it has lost events into a gap.
+func asGap(err error) error {
+	switch {
+	case errors.Is(err, replication.ErrUnreadable):
+		return &Gap{What: err.Error(), Reason: ReasonUnreadable}
+	case errors.Is(err, table.ErrRemoved):
+		return &Gap{What: err.Error() + ", as when a partition is dropped, detached or truncated", Reason: ReasonRemoved}
+	default:
+		return err
+	}
 }
 
 // slotGap finds what breaks the stream that the row was in step with.
@@ -106,12 +136,16 @@ func FindGap(ctx context.Context, db postgres.Querier, cfg *config.Config, serve
 	if err != nil {
 		return nil, false, err
 	}
-	return slotGap(row, slot, fingerprint), heals(t, row), nil
+	gap = slotGap(row, slot, fingerprint)
+	if gap != nil && row.FollowsTable() && !guarded(t, row) {
+		gap.What += ", and the table cannot stand in, as it has lost its tracking, if only for a while"
+	}
+	return gap, heals(t, row), nil
 }
 
 // heals reports whether every unsent event is sure to be in the table. Dropping a partition fires no trigger.
 func heals(t *table.Table, row *store.Checkpoint) bool {
-	return t.Tracked && !t.Partitioned && row.FollowsTable()
+	return guarded(t, row) && !t.Partitioned && row.FollowsTable()
 }
 
 func (a *attempt) findGap(ctx context.Context) (gap *Gap, healable bool, err error) {
@@ -126,7 +160,7 @@ func (a *attempt) findGap(ctx context.Context) (gap *Gap, healable bool, err err
 // recordGap leaves word for status and recover. The next attempt finds the gap again, so a failure loses nothing.
 func (a *attempt) recordGap(ctx context.Context, gap *Gap) {
 	reason, detail := cmp.Or(gap.Reason, ReasonGap), postgres.Text(gap.Error())
-	if row := a.stored(); row.Reason != reason || row.Detail != detail {
+	if row := a.stored(); row.Reason != reason || row.Detail != detail && *gap != *recordedGap(&row) {
 		a.report = store.Report{Mode: monitor.ModeStopped, Reason: reason, Detail: detail}
 		_ = a.save(ctx, func(*store.Checkpoint) {})
 	}

@@ -79,7 +79,7 @@ func (s *streamer) round(ctx context.Context, last bool) error {
 	}
 	row := s.stored()
 	// The safe LSN was read first, so an unchanged fingerprint here vouches for all of the stream before it.
-	saved, err := s.saveIf(ctx, s.publication.FingerprintSQL()+" = "+store.FingerprintParam, func(row *store.Checkpoint) {
+	saved, err := s.saveIf(ctx, store.FingerprintIs(s.publication.FingerprintSQL()), func(row *store.Checkpoint) {
 		row.LSN = next.LSN
 		if seen := next.Confirmed; seen != nil && s.table.Tracked && seen.Snapshot.Covers(row.Snapshot) {
 			row.Snapshot, row.HighSeq = seen.Snapshot, seen.HighSeq

@@ -83,7 +83,7 @@ func (a *attempt) inspect(ctx context.Context, conn *pgx.Conn) (err error) {
 // lostTracking reports whether the table is plain by accident. That is a gap to record, and not a mistake in the config.
 func (a *attempt) lostTracking(ctx context.Context, conn *pgx.Conn) bool {
 	row, err := store.Load(ctx, conn, a.cfg.Name)
-	return err == nil && row != nil && !a.catchUpOnly && untracked(row, a.table)
+	return err == nil && row != nil && !a.catchUpOnly && !a.table.Tracked && untracked(row, a.table)
 }
 
 // CheckMode fails if the server and the table do not allow what the config asks for.

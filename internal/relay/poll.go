@@ -167,7 +167,7 @@ func (p *poller) enter(ctx context.Context, slot newSlot, seen checkpoint.Snapsh
 	if err != nil {
 		return err
 	}
-	return p.save(ctx, func(row *store.Checkpoint) {
+	return p.saveScanned(ctx, func(row *store.Checkpoint) {
 		p.storeIn(row)
 		row.LSN, row.Fingerprint = slot.start, slot.fingerprint
 		row.NewGeneration()

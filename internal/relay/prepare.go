@@ -3,6 +3,8 @@ package relay
 import (
 	"context"
 
+	"github.com/jackc/pgx/v5"
+
 	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
 	"github.com/outbox-relay/outbox-relay/internal/config"
 	"github.com/outbox-relay/outbox-relay/internal/park"
@@ -28,17 +30,35 @@ func (a *attempt) prepare(ctx context.Context) error {
 	case gap != nil && !healable:
 		return gap
 	}
-	// A snapshot proves nothing once rows can be removed: without the triggers, or with a partition. Forgetting it
-	// has the slot read up to a new one before it can be let go.
+	if err := a.forgetUnprovenSnapshot(ctx); err != nil || a.stored().Guarded {
+		return err
+	}
+	return a.trustGuards(ctx)
+}
+
+// forgetUnprovenSnapshot has the slot read up to a new snapshot before it can be let go. The stored one proves nothing
+// once rows can be removed: without the triggers, or with a partition.
+func (a *attempt) forgetUnprovenSnapshot(ctx context.Context) error {
 	row := a.stored()
 	_, barred := a.streamBarred()
-	if row.Snapshot.IsZero() || a.table.Tracked && (!barred || row.LSN == 0 || heals(a.table, &row)) {
+	if row.Snapshot.IsZero() || guarded(a.table, &row) && (!barred || row.LSN == 0 || heals(a.table, &row)) {
 		return nil
 	}
 	if err := a.checkSlotReadable(); err != nil {
 		return err
 	}
 	return a.save(ctx, func(row *store.Checkpoint) { row.Snapshot = checkpoint.Snapshot{} })
+}
+
+// trustGuards relies on the table's triggers from now on, whatever happened to them before.
+func (a *attempt) trustGuards(ctx context.Context) error {
+	err := a.session.Do(ctx, func(ctx context.Context, conn *pgx.Conn) error {
+		return store.TrustGuards(ctx, conn, a.cfg.Name, a.table.OID)
+	})
+	if err != nil {
+		return err
+	}
+	return a.save(ctx, func(row *store.Checkpoint) { row.Guarded = true })
 }
 
 // load reads the row, and gives the metrics what is known before any event moves.

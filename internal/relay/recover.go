@@ -55,8 +55,7 @@ func (a *attempt) gapToRecover(ctx context.Context) (*Gap, error) {
 	gap, _, err := a.findGap(ctx)
 	row := a.stored()
 	if err == nil && gap == nil && row.Mode == monitor.ModeStopped {
-		what, _, _ := strings.Cut(row.Detail, gapAdvice)
-		gap = &Gap{What: what}
+		gap = recordedGap(&row)
 	}
 	if err != nil || gap == nil {
 		return nil, cmp.Or(err, ErrNoGap)
@@ -66,6 +65,13 @@ func (a *attempt) gapToRecover(ctx context.Context) (*Gap, error) {
 
 func (a *attempt) decide(ctx context.Context, gap *Gap, backfill bool) error {
 	row := a.stored()
+	// The row keeps its word of the gap until the decision replaces it.
+	if err := a.trustGuards(ctx); err != nil {
+		return err
+	}
+	if err := a.waiveRemoved(ctx); err != nil {
+		return err
+	}
 	a.rowMu.Lock()
 	a.report = store.Report{Mode: monitor.ModeConnecting}
 	a.rowMu.Unlock()
@@ -131,7 +137,10 @@ func (a *attempt) restartPositions(ctx context.Context) error {
 		for _, row := range rows {
 			sent = append(sent, a.table.SentSQL(row.Snapshot, row.HighSeq))
 			restart(row, a.server.SystemID)
-			if _, err := store.Save(ctx, tx, row, "true"); err != nil {
+			if _, err := store.Save(ctx, tx, row, store.Always); err != nil {
+				return err
+			}
+			if err := store.TrustGuards(ctx, tx, row.Name, row.Table); err != nil {
 				return err
 			}
 		}

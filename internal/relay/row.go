@@ -31,12 +31,12 @@ func (a *attempt) proven() bool {
 
 // save changes the checkpoint row durably.
 func (a *attempt) save(ctx context.Context, change func(*store.Checkpoint)) error {
-	_, err := a.saveIf(ctx, "true", change)
+	_, err := a.saveIf(ctx, store.Always, change)
 	return err
 }
 
 // saveIf changes the row only if an SQL condition holds in the statement that stores it.
-func (a *attempt) saveIf(ctx context.Context, guard string, change func(*store.Checkpoint)) (saved bool, err error) {
+func (a *attempt) saveIf(ctx context.Context, condition store.Condition, change func(*store.Checkpoint)) (saved bool, err error) {
 	a.rowMu.Lock()
 	defer a.rowMu.Unlock()
 	if a.rowVoid {
@@ -56,7 +56,7 @@ func (a *attempt) saveIf(ctx context.Context, guard string, change func(*store.C
 		row.BehindSince = time.Time{}
 	}
 	err = a.session.Do(ctx, func(ctx context.Context, conn *pgx.Conn) (err error) {
-		saved, err = store.Save(ctx, conn, &row, guard)
+		saved, err = store.Save(ctx, conn, &row, condition)
 		return err
 	})
 	if saved && err == nil {

@@ -68,7 +68,7 @@ func (s *scanner) advance(ctx context.Context, to frontier) (found bool, err err
 	}
 	if scan.Total > 0 {
 		// This write also makes durable every commit that to sees, so that a crash cannot undo a published row.
-		err = s.save(ctx, func(row *store.Checkpoint) {
+		err = s.saveScanned(ctx, func(row *store.Checkpoint) {
 			s.storeIn(row)
 			row.ScanTo, row.ScanHighSeq, row.ScanProgress = to.snapshot, to.highSeq, store.FromStart
 			row.NewGeneration()
@@ -92,7 +92,16 @@ func (s *scanner) settle(ctx context.Context) error {
 	if s.stored().ScanTo.IsZero() {
 		return nil
 	}
-	return s.save(ctx, s.storeIn)
+	return s.saveScanned(ctx, s.storeIn)
+}
+
+// saveScanned stores what scans have found, unless the triggers may have let a row go before they looked.
+func (s *scanner) saveScanned(ctx context.Context, change func(*store.Checkpoint)) error {
+	saved, err := s.saveIf(ctx, store.StillGuarded, change)
+	if err == nil && !saved {
+		return untrackedGap(s.table)
+	}
+	return err
 }
 
 // publishScan returns nil once Kafka has confirmed the whole scan. It stores its progress on the way and at a stop.

@@ -53,8 +53,8 @@ func Budget(cfg *config.Config, t *table.Table) int64 {
 }
 
 func (a *attempt) overBudget(slot replication.Slot) bool {
-	budget := Budget(a.cfg, a.table)
-	return budget >= 0 && slot.CheckKind() == nil && slot.Retained > budget && a.proven()
+	budget, row := Budget(a.cfg, a.table), a.stored()
+	return budget >= 0 && slot.CheckKind() == nil && slot.Retained > budget && heals(a.table, &row)
 }
 
 // slotUse lets the watch take the slot away from whatever reads or creates it.
@@ -83,7 +83,7 @@ func (u *slotUse) revoke() {
 
 // keepBudget drops a slot that holds too much, whatever the source is doing. The source then finds it gone, and scans.
 func (a *attempt) keepBudget(ctx context.Context, slot replication.Slot) error {
-	if !a.overBudget(slot) {
+	if !a.overBudget(slot) || a.stopping.Err() != nil {
 		return nil
 	}
 	a.slotUse.dropped.Store(true)

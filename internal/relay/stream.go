@@ -54,13 +54,6 @@ func (a *attempt) stream(ctx context.Context) error {
 	return asGap(err)
 }
 
-func asGap(err error) error {
-	if errors.Is(err, replication.ErrUnreadable) {
-		return &Gap{What: err.Error(), Reason: ReasonUnreadable}
-	}
-	return err
-}
-
 // open starts the stream, and checks the slot once nobody else can move it.
 func (s *streamer) open(ctx context.Context, row *store.Checkpoint) error {
 	slot, err := s.checkSlot(ctx, row)

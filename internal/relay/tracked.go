@@ -32,7 +32,7 @@ func (a *attempt) followTracked(ctx context.Context) error {
 			return err
 		}
 		if err := (&poller{scanner: scanner{attempt: a}, why: why}).run(ctx); err != nil {
-			return err
+			return asGap(err)
 		}
 	}
 	return nil

@@ -32,19 +32,24 @@ func (a *attempt) watch(ctx context.Context) error {
 		if err != nil || !loaded {
 			return err
 		}
-		if err := a.keepBudget(ctx, slot); err != nil {
+		if err := a.watchTable(ctx); err != nil {
 			return err
 		}
-		if err := a.watchTable(ctx); err != nil {
+		if err := a.keepBudget(ctx, slot); err != nil {
 			return err
 		}
 		return a.reportBacklog(ctx)
 	})
 }
 
-// watchTable starts over if the table was replaced, or gained or lost its tracking.
+// watchTable starts over if the table was replaced, or gained or lost its tracking, if only for a while.
 func (a *attempt) watchTable(ctx context.Context) error {
 	same, err := ask(ctx, a, a.table.Unchanged)
+	if row := a.stored(); err == nil && same && guarded(a.table, &row) && !a.catchUpOnly {
+		same, err = ask(ctx, a, func(ctx context.Context, db postgres.Querier) (bool, error) {
+			return store.IsGuarded(ctx, db, a.cfg.Name)
+		})
+	}
 	if err == nil && !same && a.stopping.Err() == nil {
 		slog.Info("the outbox table has changed; looking at it afresh", "table", a.table.Name.String())
 		a.stop()

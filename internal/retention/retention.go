@@ -1,4 +1,5 @@
-// Package retention deletes the rows of a tracked table that every relay has confirmed and that have reached their age.
+// Package retention deletes the rows of a tracked table that every relay has confirmed and that have reached their age,
+// and the receipts of the confirmed rows of a partitioned one.
 package retention
 
 import (
@@ -33,11 +34,16 @@ type trimmer struct {
 	trouble   retry.Trouble
 	sweeper   sweeper
 	inherited inherited
+	// receiptsFrom is a txid below which no receipt is left.
+	receiptsFrom int64
 }
 
-// Run applies outbox.retention on a connection of its own until ctx ends, and tells deleted of each batch.
+// Run trims on a connection of its own until ctx ends, if there is anything to trim, and tells deleted of each batch of rows.
 // It logs a failure and tries again, so that delivery never depends on it.
 func Run(ctx context.Context, cfg *config.Config, t *table.Table, deleted func(rows int)) {
+	if cfg.Outbox.Retention == 0 && !t.HasReceipts() {
+		return
+	}
 	trimmer := trimmer{cfg: cfg, table: t, deleted: deleted, sweeper: sweeper{pageRows: batchRows}}
 	for {
 		err := trimmer.connectAndTrim(ctx)
@@ -53,11 +59,14 @@ func Run(ctx context.Context, cfg *config.Config, t *table.Table, deleted func(r
 }
 
 func (t *trimmer) pause() time.Duration {
+	if t.cfg.Outbox.Retention == 0 {
+		return longestPause
+	}
 	return min(max(t.cfg.Outbox.Retention/10, shortestPause), longestPause)
 }
 
 func (t *trimmer) connectAndTrim(ctx context.Context) error {
-	if !t.table.HasCreated() {
+	if t.cfg.Outbox.Retention > 0 && !t.table.HasCreated() {
 		return fmt.Errorf("table %s has no timestamp column %q to tell a row's age: correct outbox.columns.created_at",
 			t.table.Name, t.cfg.Outbox.Columns.CreatedAt)
 	}
@@ -97,6 +106,9 @@ func (t *trimmer) trim(ctx context.Context, conn *pgx.Conn) error {
 	confirmed, highSeq, err := confirmedByAll(relays, systemID)
 	// A relay that has just joined the table holds everything up until it has come as far as the others had.
 	if err != nil || confirmed.IsZero() || !confirmed.Covers(t.sweeper.confirmed) {
+		return err
+	}
+	if err := t.dropReceipts(ctx, conn, confirmed); err != nil || t.cfg.Outbox.Retention == 0 {
 		return err
 	}
 	r := round{conn, t.table, t.table.SentSQL(confirmed, highSeq), now.Add(-t.cfg.Outbox.Retention), t.deleted}

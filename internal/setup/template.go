@@ -50,7 +50,7 @@ type subject struct {
 
 	Role, Slot, Publication, CreatePublication string
 
-	RowTrigger, TruncateTrigger, InsertTrigger, MadeByInit, CurrentTxID, CreatedDefinition string
+	RowTrigger, TruncateTrigger, InsertTrigger, ReceiptTrigger, MadeByInit, CurrentTxID, CreatedDefinition string
 }
 
 func newSubject(cfg *config.Config, role string) subject {
@@ -65,7 +65,7 @@ func newSubject(cfg *config.Config, role string) subject {
 		Columns: columnsOf(cfg), Frozen: slices.Concat(cfg.Mapping().Columns(), []string{names.Seq, names.TxID}),
 		Role: role, Slot: cfg.Postgres.Slot, Publication: cfg.Postgres.Publication,
 		CreatePublication: replication.NewPublication(cfg, postgres.Server{}).CreateSQL(),
-		RowTrigger:        table.RowTrigger, TruncateTrigger: table.TruncateTrigger, InsertTrigger: insertTrigger,
+		RowTrigger:        table.RowTrigger, TruncateTrigger: table.TruncateTrigger, InsertTrigger: insertTrigger, ReceiptTrigger: table.ReceiptTrigger,
 		MadeByInit: table.MadeByInit, CurrentTxID: currentTxID, CreatedDefinition: createdDefinition,
 	}
 }

@@ -38,6 +38,9 @@ type Checkpoint struct {
 
 	Backfill string
 
+	// Guarded says that, when the row was read, the table's triggers were as it first found them or as TrustGuards did.
+	Guarded bool
+
 	Report
 	UpdatedAt time.Time
 }
@@ -66,7 +69,8 @@ func (c *Checkpoint) UnsentSince() time.Time { return cmp.Or(c.BehindSince, c.Up
 
 const selectCheckpoint = `
 SELECT name, outbox_table::oid, system_id, generation, coalesce(lsn - '0/0', 0), fingerprint, snapshot::text, high_seq,
-       scan_to::text, scan_high_seq, scan_progress, coalesce(backfill, ''), leader, mode, reason, detail, behind_since, updated_at, slot
+       scan_to::text, scan_high_seq, scan_progress, coalesce(backfill, ''), leader, mode, reason, detail, behind_since, updated_at, slot,
+       ` + guardedSQL + `
 FROM outbox_relay.checkpoint`
 
 // Load returns the relay's row, or nil if it has none.
@@ -92,7 +96,8 @@ func scanCheckpoint(row pgx.CollectableRow) (*Checkpoint, error) {
 	var progress pgtype.Int8
 	var behindSince pgtype.Timestamptz
 	err := row.Scan(&c.Name, &c.Table, &c.SystemID, &c.Generation, &c.LSN, &c.Fingerprint, &snapshot, &c.HighSeq,
-		&scanTo, &c.ScanHighSeq, &progress, &c.Backfill, &c.Leader, &c.Mode, &c.Reason, &c.Detail, &behindSince, &c.UpdatedAt, &c.Slot)
+		&scanTo, &c.ScanHighSeq, &progress, &c.Backfill, &c.Leader, &c.Mode, &c.Reason, &c.Detail, &behindSince, &c.UpdatedAt, &c.Slot,
+		&c.Guarded)
 	if err == nil && snapshot.Valid {
 		c.Snapshot, err = checkpoint.ParseSnapshot(snapshot.String)
 	}
@@ -106,17 +111,15 @@ func scanCheckpoint(row pgx.CollectableRow) (*Checkpoint, error) {
 	return &c, err
 }
 
-// FingerprintParam stands for the row's fingerprint in the guard of Save.
-const FingerprintParam = "$6"
-
-// Save writes the row if guard, an SQL condition, holds in the same statement, and reports whether it did.
-func Save(ctx context.Context, db postgres.Querier, c *Checkpoint, guard string) (bool, error) {
+// Save writes the row if the condition holds, and reports whether it did. A new row is Guarded.
+func Save(ctx context.Context, db postgres.Querier, c *Checkpoint, condition Condition) (bool, error) {
 	const columns = `outbox_table, system_id, generation, lsn, fingerprint, snapshot, high_seq, scan_to, scan_high_seq,
 		scan_progress, backfill, leader, mode, reason, detail, behind_since, updated_at, slot`
 	const values = `$2::oid, $3::bigint, $4::bigint, nullif($5::text, '0/0')::pg_lsn, $6::text, $7::text::pg_snapshot, $8::bigint,
 		$9::text::pg_snapshot, $10::bigint, $11::bigint, nullif($12::text, ''), $13::text, $14::text, $15::text, $16::text,
 		$17::timestamptz, now(), $18::text`
-	tag, err := db.Exec(ctx, `INSERT INTO outbox_relay.checkpoint (name, `+columns+`) SELECT $1::text, `+values+` WHERE `+guard+`
+	tag, err := db.Exec(ctx, `INSERT INTO outbox_relay.checkpoint (name, `+columns+`, guards)
+		SELECT $1::text, `+values+`, outbox_relay.guards($2::oid) WHERE `+string(condition)+`
 		ON CONFLICT (name) DO UPDATE SET (`+columns+`) = (`+values+`)`,
 		c.Name, c.Table, c.SystemID, c.Generation, c.LSN.String(), c.Fingerprint, snapshotText(c.Snapshot), c.HighSeq,
 		snapshotText(c.ScanTo), c.ScanHighSeq, pgtype.Int8{Int64: c.ScanProgress, Valid: !c.ScanTo.IsZero() && c.ScanProgress != FromStart},

@@ -17,8 +17,11 @@ import (
 //go:embed schema.sql
 var firstSchema string
 
+//go:embed guards.sql
+var guardsSchema string
+
 // migrations[i] takes the schema from version i to version i+1. A released one never changes.
-var migrations = []string{firstSchema}
+var migrations = []string{firstSchema, guardsSchema}
 
 // SchemaSQL makes the schema or brings it up to date. It can be repeated, and run from several sessions at once.
 func SchemaSQL() string {
@@ -47,33 +50,43 @@ func GrantsSQL(role string) []string {
 	return []string{
 		"GRANT USAGE ON SCHEMA outbox_relay" + to,
 		"GRANT SELECT ON outbox_relay.version" + to,
-		"GRANT SELECT, INSERT, UPDATE, DELETE ON outbox_relay.checkpoint, outbox_relay.parked" + to,
+		"GRANT SELECT, INSERT, UPDATE, DELETE ON outbox_relay.checkpoint, outbox_relay.parked, outbox_relay.receipt" + to,
 		"GRANT SELECT, INSERT ON outbox_relay.discarded" + to,
+		"GRANT EXECUTE ON FUNCTION outbox_relay.guards" + to,
 	}
 }
 
-// Installed reports whether the schema exists at this release's version.
-func Installed(ctx context.Context, db postgres.Querier) (bool, error) {
+// readVersion returns 0 if there is no schema.
+func readVersion(ctx context.Context, db postgres.Querier) (version int, err error) {
 	var exists bool
-	var version int
-	err := db.QueryRow(ctx, "SELECT to_regclass('outbox_relay.version') IS NOT NULL").Scan(&exists)
+	err = db.QueryRow(ctx, "SELECT to_regclass('outbox_relay.version') IS NOT NULL").Scan(&exists)
 	if exists {
 		err = db.QueryRow(ctx, "SELECT version FROM outbox_relay.version").Scan(&version)
 	}
 	if version > len(migrations) {
-		return false, config.Errorf("the schema outbox_relay is at version %d, and this release knows only %d: upgrade the relay",
+		return 0, config.Errorf("the schema outbox_relay is at version %d, and this release knows only %d: upgrade the relay",
 			version, len(migrations))
 	}
-	return version == len(migrations), Explain(err, "read the version of the schema outbox_relay")
+	return version, Explain(err, "read the version of the schema outbox_relay")
+}
+
+// Installed reports whether the schema exists. It fails for one at another release's version.
+func Installed(ctx context.Context, db postgres.Querier) (bool, error) {
+	version, err := readVersion(ctx, db)
+	if version > 0 && version < len(migrations) {
+		return false, config.Errorf("the schema outbox_relay is at version %d, and this release needs %d: run `outbox-relay init`",
+			version, len(migrations))
+	}
+	return version > 0, err
 }
 
 // Install makes the schema or migrates it, if that is needed.
 func Install(ctx context.Context, conn *pgx.Conn) error {
-	if installed, err := Installed(ctx, conn); installed || err != nil {
+	if version, err := readVersion(ctx, conn); version == len(migrations) || err != nil {
 		return err
 	}
 	_, err := conn.Exec(ctx, SchemaSQL())
-	return Explain(err, "create the schema outbox_relay")
+	return Explain(err, "set up the schema outbox_relay")
 }
 
 // Explain adds the action to an error, and turns a missing privilege into a mistake of the set-up.

@@ -85,6 +85,8 @@ func (r *Reader) IsEmpty(ctx context.Context) (empty bool, err error) {
 }
 
 // SeenSQL is a condition for the rows of a tracked table that the snapshot sees.
-func (t *Table) SeenSQL(snapshot checkpoint.Snapshot) string {
-	return fmt.Sprintf("(%[1]s < %[2]d AND %[1]s <> ALL ('{%[3]s}'::bigint[]))", t.TxIDSQL(), snapshot.Xmax, checkpoint.JoinIDs(snapshot.Running))
+func (t *Table) SeenSQL(snapshot checkpoint.Snapshot) string { return seenSQL(t.TxIDSQL(), snapshot) }
+
+func seenSQL(txid string, snapshot checkpoint.Snapshot) string {
+	return fmt.Sprintf("(%[1]s < %[2]d AND %[1]s <> ALL ('{%[3]s}'::bigint[]))", txid, snapshot.Xmax, checkpoint.JoinIDs(snapshot.Running))
 }

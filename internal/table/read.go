@@ -47,6 +47,7 @@ type Row struct {
 type Reader struct {
 	table *Table
 	conn  *pgx.Conn
+	relay string
 	limit config.Size
 	// selection lists the mapped columns, then seq and the time of creation; formats gives each one's wire format.
 	selection string
@@ -60,7 +61,7 @@ func OpenReader(ctx context.Context, cfg *config.Config, t *Table) (*Reader, err
 	if err != nil {
 		return nil, err
 	}
-	r := &Reader{table: t, conn: conn, limit: limit}
+	r := &Reader{table: t, conn: conn, relay: cfg.Name, limit: limit}
 	var selection []string
 	for _, column := range t.Mapped() {
 		selection, r.formats = append(selection, postgres.Identifier(column.Name)), append(r.formats, pgtype.TextFormatCode)

@@ -25,6 +25,9 @@ func (t *Table) Relabel(ctx context.Context, tx pgx.Tx, sent string) error {
 	label := "CASE WHEN " + t.SeqSQL() + " = 0 OR " + sent + " THEN 0 ELSE 1 END"
 	_, err := tx.Exec(ctx, fmt.Sprintf("SET LOCAL outbox_relay.restoring = on; UPDATE %s SET %[2]s = %[3]s WHERE %[2]s <> %[3]s",
 		t.SQL(), t.TxIDSQL(), label))
+	if err == nil && t.HasReceipts() {
+		_, err = tx.Exec(ctx, t.reissueReceiptsSQL())
+	}
 	if postgres.HasCode(err, pgerrcode.InsufficientPrivilege) {
 		return config.Errorf("recovering a restored table rewrites its txid column (%s): run recover once as the owner of %s",
 			postgres.Message(err), t.Name)

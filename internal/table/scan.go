@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgerrcode"
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
@@ -44,25 +45,40 @@ type page struct {
 	rows    int
 }
 
-// betweenSQL selects from the rows that to sees and from does not. A plain OR of the two halves would defeat the index.
-func (t *Table) betweenSQL(selection string, from, to checkpoint.Snapshot) string {
-	source := "SELECT " + selection + " FROM " + t.SQL() + " WHERE " + t.TxIDSQL()
-	sql := fmt.Sprintf("%s >= %d AND %s", source, from.Xmax, t.SeenSQL(to))
+// keysSQL selects every row's txid and seq, under those names.
+func (t *Table) keysSQL() string {
+	return "SELECT " + t.TxIDSQL() + "::bigint AS txid, " + t.SeqSQL() + "::bigint AS seq FROM " + t.SQL()
+}
+
+// betweenSQL narrows a query for keys to those that to sees and from does not. A plain OR of the two halves would defeat the index.
+func betweenSQL(keys string, from, to checkpoint.Snapshot) string {
+	source := "SELECT txid, seq FROM (" + keys + ") keys WHERE txid"
+	sql := fmt.Sprintf("%s >= %d AND %s", source, from.Xmax, seenSQL("txid", to))
 	if stragglers := to.Stragglers(from); len(stragglers) > 0 {
 		sql += fmt.Sprintf(" UNION ALL %s = ANY ('{%s}'::bigint[])", source, checkpoint.JoinIDs(stragglers))
 	}
 	return sql
 }
 
-// Scan starts on the rows between two snapshots whose seq is above after.
+// Scan starts on the rows between two snapshots whose seq is above after. It fails with ErrRemoved if receipts show
+// that any row between the two has gone.
 func (r *Reader) Scan(ctx context.Context, from, to checkpoint.Snapshot, after int64) (*Scan, error) {
-	t := r.table
-	keys := t.betweenSQL(t.TxIDSQL()+"::bigint AS txid, "+t.SeqSQL()+"::bigint AS seq", from, to)
+	t, sql := r.table, importSQL("")+"CLOSE ALL;"
+	if t.HasReceipts() {
+		// The locks and the snapshot of this count keep the partitions as it found them until the keys are listed.
+		// A hashed EXCEPT would keep a whole backlog in the server's memory.
+		sql += "SET LOCAL enable_hashagg = off;" + t.removedSQL(r.relay, from, to) + ";"
+	}
 	// OFFSET 0 keeps the planner from walking an index on seq alone to save the sort.
-	sql := fmt.Sprintf("DECLARE scan SCROLL CURSOR WITH HOLD FOR SELECT txid, seq FROM (%s OFFSET 0) keys WHERE seq > '%d' ORDER BY seq", keys, after)
-	results, err := r.conn.PgConn().Exec(ctx, "CLOSE ALL; BEGIN;"+sql+"; COMMIT; MOVE ALL IN scan; MOVE ABSOLUTE 0 IN scan").ReadAll()
+	sql += fmt.Sprintf("DECLARE scan SCROLL CURSOR WITH HOLD FOR SELECT txid, seq FROM (%s OFFSET 0) keys WHERE seq > '%d' ORDER BY seq;",
+		betweenSQL(t.keysSQL(), from, to), after)
+	results, err := r.conn.PgConn().Exec(ctx, sql+"COMMIT; MOVE ALL IN scan; MOVE ABSOLUTE 0 IN scan").ReadAll()
 	if err != nil {
 		return nil, r.explain(err)
+	}
+	// Only the count of removed rows gives a row.
+	if i := slices.IndexFunc(results, func(result *pgconn.Result) bool { return len(result.Rows) > 0 }); i >= 0 {
+		return nil, fmt.Errorf("%w (%s from %s)", ErrRemoved, results[i].Rows[0][0], t.Name)
 	}
 	total := results[len(results)-2].CommandTag.RowsAffected()
 	return &Scan{reader: r, Total: total, After: after, fetchRows: firstFetchRows, open: total > 0}, nil
@@ -93,7 +109,7 @@ func (s *Scan) Next(ctx context.Context, visit func(*Row) error) (int, error) {
 	})
 	s.page.rows, s.fetchRows = s.page.rows-visited, max(visited*fetchBytes/size, 1)
 	if err == nil && visited != wanted {
-		err = fmt.Errorf("unsent rows of %s were changed or removed during a scan, which its triggers should prevent", t.Name)
+		err = fmt.Errorf("unsent rows of %s were changed or removed during a scan", t.Name)
 	}
 	return visited, err
 }

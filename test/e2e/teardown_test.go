@@ -10,7 +10,8 @@ func (f *fixture) assertTornDown(rows int) {
 	f.t.Helper()
 	f.assertHolds("NOT EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = $1)", f.name)
 	for _, catalog := range []string{
-		"pg_publication", "pg_trigger", "outbox_relay.checkpoint", "outbox_relay.parked", "pg_proc WHERE pronamespace = 'outbox_relay'::regnamespace",
+		"pg_publication", "pg_trigger", "outbox_relay.checkpoint", "outbox_relay.parked", "outbox_relay.receipt",
+		"pg_proc WHERE pronamespace = 'outbox_relay'::regnamespace AND proname <> 'guards'",
 	} {
 		f.assertHolds("NOT EXISTS (SELECT FROM " + catalog + ")")
 	}

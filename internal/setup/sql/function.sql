@@ -5,7 +5,10 @@ DECLARE
     -- What this transaction last found sent: the table, the highest seq, xmax, and then the running transactions.
     known bigint[] := nullif(current_setting('outbox_relay.sent', true), '');
 BEGIN
-    IF TG_OP = 'DELETE' THEN
+    IF TG_NAME = {{text .ReceiptTrigger}} THEN
+        INSERT INTO outbox_relay.receipt VALUES (root, NEW.{{id .TxID}}, NEW.{{id .Seq}});
+
+    ELSIF TG_OP = 'DELETE' THEN
         IF known[1] = root::bigint AND OLD.{{id .Seq}} <= known[2] AND OLD.{{id .TxID}} < known[3] AND OLD.{{id .TxID}} <> ALL (known[4:]) THEN
             RETURN NULL;
         END IF;

@@ -14,22 +14,36 @@
             WHERE attrelid = {{.OID}} AND tgrelid = attrelid AND tgname = {{text .RowTrigger}}
               AND position('\x00'::bytea || convert_to(attname, getdatabaseencoding()) || '\x00'::bytea IN '\x00'::bytea || tgargs) > 0);
         part regclass;
+        partitioned boolean := (SELECT relkind = 'p' FROM pg_class WHERE oid = {{.OID}});
+        guarded text[];
     BEGIN
         IF NOT frozen @> wanted OR NOT EXISTS (
             SELECT FROM pg_trigger WHERE tgrelid = {{.OID}} AND tgname = {{text .InsertTrigger}} AND tgenabled <> 'D'
         ) OR EXISTS (
-            SELECT FROM pg_trigger WHERE tgrelid IN ({{.Tree}}) AND tgname = {{text .RowTrigger}} AND tgenabled <> 'A'
+            SELECT FROM pg_trigger WHERE tgrelid IN ({{.Tree}}) AND tgname IN ({{text .RowTrigger}}, {{text .ReceiptTrigger}}) AND tgenabled <> 'A'
+        ) OR partitioned AND NOT EXISTS (
+            SELECT FROM pg_trigger WHERE tgrelid = {{.OID}} AND tgname = {{text .ReceiptTrigger}}
         ) THEN
             {{template "lock" .}}
+            -- Replacing the triggers leaves no row unguarded, so a relay that could trust the old ones can trust the new.
+            guarded := ARRAY(SELECT name FROM outbox_relay.checkpoint WHERE outbox_table = {{.OID}} AND guards @> outbox_relay.guards(outbox_table));
             EXECUTE format('CREATE OR REPLACE TRIGGER {{.RowTrigger}} AFTER UPDATE OR DELETE ON %s FOR EACH ROW EXECUTE FUNCTION %s(%s)',
                            {{.OID}}, {{text .Function}},
                            (SELECT string_agg(DISTINCT quote_literal(name), ', ') FROM unnest(frozen || wanted) name));
             -- This one stays quiet for a replica or a restore, which must keep each row's transaction id.
             CREATE OR REPLACE TRIGGER {{.InsertTrigger}} AFTER INSERT ON {{.Table}} FOR EACH ROW
                 WHEN (NEW.{{id .TxID}} <> {{.CurrentTxID}}) EXECUTE FUNCTION {{.Function}}();
+            IF partitioned THEN
+                CREATE OR REPLACE TRIGGER {{.ReceiptTrigger}} AFTER INSERT ON {{.Table}} FOR EACH ROW
+                    WHEN (NEW.{{id .TxID}} = {{.CurrentTxID}}) EXECUTE FUNCTION {{.Function}}();
+            END IF;
             FOR part IN {{.Tree}} LOOP
                 EXECUTE format('ALTER TABLE %s ENABLE ALWAYS TRIGGER {{.RowTrigger}}', part);
+                IF partitioned THEN
+                    EXECUTE format('ALTER TABLE %s ENABLE ALWAYS TRIGGER {{.ReceiptTrigger}}', part);
+                END IF;
             END LOOP;
+            UPDATE outbox_relay.checkpoint SET guards = outbox_relay.guards(outbox_table) WHERE name = ANY (guarded);
         END IF;
         FOR part IN {{.Tree}}
             EXCEPT SELECT tgrelid FROM pg_trigger WHERE tgname = {{text .TruncateTrigger}} AND tgenabled = 'A'

@@ -1,0 +1,53 @@
+package table
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
+	"github.com/outbox-relay/outbox-relay/internal/postgres"
+)
+
+// ErrRemoved marks a scan that cannot begin, as some of its rows are no longer in the table.
+var ErrRemoved = errors.New("unsent rows have left the table")
+
+// HasReceipts reports whether each row leaves a receipt in outbox_relay.receipt. No trigger can keep a partition
+// from being dropped or detached, so a partitioned table needs them to show that an unsent row has gone.
+func (t *Table) HasReceipts() bool { return t.Tracked && t.Partitioned }
+
+func (t *Table) ownReceiptsSQL() string { return fmt.Sprintf("outbox_table = %d::regclass", t.OID) }
+
+// removedSQL counts the rows between two snapshots that have a receipt which the relay has not waived, and are gone.
+// It gives no row if there is none.
+func (t *Table) removedSQL(relay string, from, to checkpoint.Snapshot) string {
+	owed := fmt.Sprintf("SELECT txid, seq FROM outbox_relay.receipt WHERE %s AND array_position(waived_by, %s) IS NULL",
+		t.ownReceiptsSQL(), postgres.Literal(relay))
+	return fmt.Sprintf("SELECT count(*) FROM ((%s) EXCEPT (%s)) removed HAVING count(*) > 0",
+		betweenSQL(owed, from, to), betweenSQL(t.keysSQL(), from, to))
+}
+
+// WaiveRemoved lets the relay go on without the rows that have left the table so far. Other relays still miss them.
+func (r *Reader) WaiveRemoved(ctx context.Context) error {
+	t := r.table
+	_, err := r.conn.Exec(ctx, fmt.Sprintf(`UPDATE outbox_relay.receipt r SET waived_by = array_remove(waived_by, $1) || $1::text
+		WHERE %s AND NOT EXISTS (SELECT FROM (%s) keys WHERE keys.txid = r.txid AND keys.seq = r.seq)`, t.ownReceiptsSQL(), t.keysSQL()), r.relay)
+	if err != nil {
+		return r.explain(err)
+	}
+	return nil
+}
+
+// DropReceipts deletes the first receipts whose txid is at least from and below to. It returns how many, and the last txid.
+func (t *Table) DropReceipts(ctx context.Context, db postgres.Querier, from, to int64, limit int) (count int, last int64, err error) {
+	err = db.QueryRow(ctx, `WITH dropped AS (DELETE FROM outbox_relay.receipt WHERE ctid = ANY (ARRAY(
+			SELECT ctid FROM outbox_relay.receipt WHERE `+t.ownReceiptsSQL()+` AND txid >= $1 AND txid < $2 ORDER BY txid LIMIT $3)) RETURNING txid)
+		SELECT count(*), coalesce(max(txid), $1) FROM dropped`, from, to, limit).Scan(&count, &last)
+	return count, last, err
+}
+
+// reissueReceiptsSQL replaces all receipts with those of the rows that Relabel has marked as unsent.
+func (t *Table) reissueReceiptsSQL() string {
+	return fmt.Sprintf("DELETE FROM outbox_relay.receipt WHERE %s; INSERT INTO outbox_relay.receipt SELECT %d, txid, seq FROM (%s) keys WHERE txid = 1",
+		t.ownReceiptsSQL(), t.OID, t.keysSQL())
+}
