@@ -207,7 +207,7 @@ func (f *finder) askGroup(ctx context.Context) error {
 			partitions[p] = append(partitions[p], e.Place)
 		}
 	}
-	offsets, err := group.Committed(ctx, f.kafka, f.query.Group, slices.Collect(maps.Keys(partitions)))
+	offsets, err := group.AwaitCommitted(ctx, f.kafka, f.query.Group, slices.Collect(maps.Keys(partitions)))
 	for p, offset := range offsets {
 		for _, place := range partitions[p] {
 			place.Group = &GroupPlace{Name: f.query.Group, Read: offset > place.Offset, Offset: offset}

@@ -2,13 +2,17 @@ package group
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"time"
 
+	"github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/protocol/offsetcommit"
 	"github.com/segmentio/kafka-go/protocol/offsetfetch"
 
 	"github.com/outbox-relay/outbox-relay/internal/broker"
 	"github.com/outbox-relay/outbox-relay/internal/reader"
+	"github.com/outbox-relay/outbox-relay/internal/retry"
 )
 
 // Committed returns where a group goes on reading each partition, or -1 where it has not begun. It needs no membership.
@@ -41,6 +45,23 @@ func Committed(ctx context.Context, c *broker.Client, group string, partitions [
 		return nil, fmt.Errorf("read the offsets of consumer group %q: %w", group, err)
 	}
 	return offsets, nil
+}
+
+// coordinatorWait is how long a coordinator may take to appear, as on a cluster's first use of groups, or to move.
+const coordinatorWait = 30 * time.Second
+
+// AwaitCommitted is Committed for a caller that asks only once. It waits for a coordinator that is not ready yet.
+func AwaitCommitted(ctx context.Context, c *broker.Client, group string, partitions []reader.Partition) (reader.Offsets, error) {
+	patience, cancel := context.WithTimeout(ctx, coordinatorWait)
+	defer cancel()
+	for backoff := (retry.Backoff{Min: 50 * time.Millisecond, Max: time.Second}); ; {
+		offsets, err := Committed(ctx, c, group, partitions)
+		code, _ := errors.AsType[kafka.Error](err)
+		pending := code == kafka.GroupCoordinatorNotAvailable || code == kafka.NotCoordinatorForGroup || code == kafka.GroupLoadInProgress
+		if !pending || backoff.Wait(patience) != nil {
+			return offsets, err
+		}
+	}
 }
 
 // Commit stores the offsets at which reading is to go on. The coordinator refuses a member of an earlier generation.
