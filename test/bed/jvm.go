@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 )
 
 // log4j2Config keeps warnings and the line that says that the broker has started.
@@ -77,5 +78,13 @@ func (j jvm) broker(properties string) *exec.Cmd {
 	return exec.Command(j.java, slices.Concat(j.brokerArgs, j.common, []string{"kafka.Kafka", properties})...)
 }
 
+// kafka3Tools has the names that some tools go by in Kafka 3.
+var kafka3Tools = map[string]string{"ConsoleProducer": "kafka.tools.ConsoleProducer", "ConfigCommand": "kafka.admin.ConfigCommand"}
+
 // Tool returns a command that runs one of Kafka's tools, such as org.apache.kafka.tools.ConsoleProducer.
-func (k *Kafka) Tool(class string, args ...string) *exec.Cmd { return k.jvm.tool(class, args...) }
+func (k *Kafka) Tool(class string, args ...string) *exec.Cmd {
+	if old, renamed := kafka3Tools[strings.TrimPrefix(class, "org.apache.kafka.tools.")]; renamed && strings.HasPrefix(os.Getenv("KAFKA_VERSION"), "3.") {
+		class = old
+	}
+	return k.jvm.tool(class, args...)
+}

@@ -1,6 +1,8 @@
 package e2e
 
 import (
+	"os/exec"
+	"path/filepath"
 	"strings"
 
 	"github.com/outbox-relay/outbox-relay/test/bed"
@@ -89,4 +91,13 @@ func (f *fixture) dropSlot() {
 func (f *fixture) postgresIsAtLeast(major int) bool {
 	f.t.Helper()
 	return bed.Value[int](f.db, "SELECT current_setting('server_version_num')::int") >= major*10000
+}
+
+// restoreInto dumps the fixture's database into another cluster, and points the fixture there.
+func (f *fixture) restoreInto(server *bed.Postgres) {
+	f.t.Helper()
+	dump := bed.Output(f.t, exec.Command(filepath.Join(server.Bin, "pg_dump"), f.db.URL()))
+	f.db = server.NewDatabase(f.t)
+	f.db.Script(dump)
+	f.config["postgres.url"] = f.db.URL()
 }

@@ -3,6 +3,8 @@ package e2e
 import (
 	"context"
 	"fmt"
+	"os"
+	"os/exec"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -71,4 +73,12 @@ func (f *fixture) assertCopied(count int) {
 	if want := fmt.Sprintf("%d rows, %[1]d events, 0 out of order", count); got != want {
 		f.t.Fatalf("the inbox has %s, want %s", got, want)
 	}
+}
+
+// goRun runs a program within the relay's module, with the database in DATABASE_URL, and returns its output.
+func goRun(t *testing.T, db *bed.DB, program string) string {
+	t.Helper()
+	cmd := exec.Command("go", "run", bed.WriteFile(t, "main.go", program))
+	cmd.Dir, cmd.Env = bed.Root(t), append(os.Environ(), "DATABASE_URL="+db.URL(), "CGO_ENABLED=0")
+	return bed.Output(t, cmd)
 }

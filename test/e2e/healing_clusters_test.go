@@ -2,8 +2,6 @@ package e2e
 
 import (
 	"context"
-	"os/exec"
-	"path/filepath"
 	"testing"
 
 	"github.com/outbox-relay/outbox-relay/test/bed"
@@ -81,15 +79,6 @@ func TestEnteringTheStreamWaitsForACommitThatOnlyTheSlotSees(t *testing.T) {
 	relay.WaitMode("wal")
 	f.insert(1, "order-3")
 	f.assertDelivered()
-}
-
-// restoreInto dumps the fixture's database into another cluster, and points the fixture there.
-func (f *fixture) restoreInto(server *bed.Postgres) {
-	f.t.Helper()
-	dump := bed.Output(f.t, exec.Command(filepath.Join(server.Bin, "pg_dump"), f.db.URL()))
-	f.db = server.NewDatabase(f.t)
-	f.db.Script(dump)
-	f.config["postgres.url"] = f.db.URL()
 }
 
 func TestARestoreIntoAnotherClusterStopsUntilRecover(t *testing.T) {

@@ -9,7 +9,6 @@ import (
 	"go/format"
 	"go/parser"
 	"go/token"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -146,9 +145,7 @@ func TestInboxPackageExamplesRun(t *testing.T) {
 		db.Exec("CREATE TABLE medication_reviews (patient text)")
 		var program strings.Builder
 		bed.Must(t, format.Node(&program, files, example.Play))
-		cmd := exec.Command("go", "run", bed.WriteFile(t, "main.go", program.String()))
-		cmd.Dir, cmd.Env = bed.Root(t), append(os.Environ(), "DATABASE_URL="+db.URL(), "CGO_ENABLED=0")
-		printed += bed.Output(t, cmd)
+		printed += goRun(t, db, program.String())
 	}
 	if want := "handled: true\nhandled: false\nnew events: 2\nmarks deleted: 0\n"; printed != want {
 		t.Errorf("the examples print %q, want %q", printed, want)

@@ -126,6 +126,13 @@ func (p prometheusServer) assertMetricsAreKnown() {
 			p.t.Errorf("docs/monitoring.md has %d rows for %s", rows, name)
 		}
 	}
+	for _, table := range captures(`(?s)\| Metric \|(.*?)\n\n`, page) {
+		for _, name := range captures("(?m)^\\| `(\\w+)`", table) {
+			if !slices.ContainsFunc(served, func(full string) bool { return prefixOrHistogramPart.ReplaceAllString(full, "") == name }) {
+				p.t.Errorf("docs/monitoring.md lists %s, which no process serves", name)
+			}
+		}
+	}
 }
 
 func TestEveryAlertIsDocumentedAndTested(t *testing.T) {

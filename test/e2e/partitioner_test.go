@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"fmt"
-	"os"
 	"os/exec"
 	"strings"
 	"testing"
@@ -25,11 +24,7 @@ func TestPartitionersMatchOtherProducers(t *testing.T) {
 	}
 	for partitioner, produce := range map[string]func(f *fixture, topic string){
 		"murmur2": func(f *fixture, topic string) {
-			class := "org.apache.kafka.tools.ConsoleProducer"
-			if strings.HasPrefix(os.Getenv("KAFKA_VERSION"), "3.") {
-				class = "kafka.tools.ConsoleProducer"
-			}
-			fromLines(f, f.cluster.Tool(class,
+			fromLines(f, f.cluster.Tool("org.apache.kafka.tools.ConsoleProducer",
 				"--bootstrap-server", f.cluster.Addrs()[0], "--topic", topic, "--property", "parse.key=true"))
 		},
 		"crc32": func(f *fixture, topic string) {

@@ -122,9 +122,7 @@ func TestRecipes(t *testing.T) {
 
 // relay runs the recipe's config from the docs, and returns all that it publishes.
 func (r recipe) relay(f *fixture) []*kgo.Record {
-	_, config, _ := strings.Cut(repositoryFile(f.t, "docs/mapping.md"), "### "+r.heading+"\n")
-	_, config, _ = strings.Cut(config, "```yaml\n")
-	config, _, _ = strings.Cut(config, "```")
+	config := example(f.t, "docs/mapping.md", r.heading, "yaml")
 	own := strings.NewReplacer("NAME", f.name, "topic: admissions", "topic: "+f.name).Replace
 	f.kafka.CreateTopic(own(r.topic), 3, bed.Settings{"retention.ms": "-1"})
 	f.db.Exec("DROP TABLE outbox; " + own(r.before))

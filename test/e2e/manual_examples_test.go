@@ -1,0 +1,221 @@
+package e2e
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/outbox-relay/outbox-relay/test/bed"
+)
+
+// reader types the manual's examples into a shell, in a folder of its own.
+// It has a Postgres to itself, as the examples name slots and roles and change settings.
+type reader struct {
+	*fixture
+	dir, listen string
+}
+
+func newReader(t *testing.T, cluster *bed.Kafka) reader {
+	t.Helper()
+	r := reader{setupOn(t, bed.StartPostgres(t, nil), cluster), bed.TempDir(t), bed.FreeAddr(t)}
+	bed.Must(t, os.Symlink(string(r.binary), filepath.Join(r.dir, "outbox-relay")))
+	for script, class := range map[string]string{
+		"kafka-configs.sh":         "org.apache.kafka.tools.ConfigCommand",
+		"kafka-consumer-groups.sh": "org.apache.kafka.tools.consumer.group.ConsumerGroupCommand",
+	} {
+		r.write(script, "#!/bin/sh\nexec '"+strings.Join(r.cluster.Tool(class).Args, "' '")+"' \"$@\"\n")
+	}
+	return r
+}
+
+var (
+	anyPostgresURL = regexp.MustCompile(`postgres://\S+`)
+	anyBroker      = regexp.MustCompile(`[\w.-]+:9092\b`)
+)
+
+// local points an example at the test's servers.
+func (r reader) local(text string) string {
+	return anyBroker.ReplaceAllString(anyPostgresURL.ReplaceAllString(text, r.db.URL()), r.cluster.Addrs()[0])
+}
+
+func (r reader) write(name, content string) {
+	r.t.Helper()
+	bed.Must(r.t, os.WriteFile(filepath.Join(r.dir, name), []byte(r.local(content)), 0o700))
+}
+
+func (r reader) shell(script string) *exec.Cmd {
+	cmd := exec.Command("bash", "-e", "-o", "pipefail", "-c", r.local(script))
+	cmd.Dir = r.dir
+	cmd.Env = append(r.binary.Command().Env, "PATH="+r.dir+":"+os.Getenv("PATH"), "OUTBOX_RELAY_HTTP_LISTEN="+r.listen)
+	return cmd
+}
+
+// types runs commands that must all succeed. The runbook's function relay is defined for them.
+func (r reader) types(script string) string {
+	r.t.Helper()
+	definition, _, _ := strings.Cut(example(r.t, "docs/runbook.md", "Runbook", "sh"), "\n")
+	return bed.Output(r.t, r.shell(definition+"\n"+script))
+}
+
+// serves starts a command that runs until it is stopped.
+func (r reader) serves(line string) *bed.Relay {
+	r.t.Helper()
+	return &bed.Relay{Process: bed.Start(r.t, line, r.shell("exec "+line)), HTTP: r.listen}
+}
+
+// quoted returns the code within a section's sentences that starts with a prefix.
+func (r reader) quoted(page, heading, prefix string) string {
+	r.t.Helper()
+	found := captures("`("+regexp.QuoteMeta(prefix)+"[^`]*)`", sectionOf(r.t, page, heading).prose)
+	if len(found) == 0 {
+		r.t.Fatalf("%s has no `%s` under %q", page, prefix, heading)
+	}
+	return found[0]
+}
+
+func TestManualFromTheReadmeToTeardown(t *testing.T) {
+	t.Parallel()
+	// The broker is as new as a reader's: no group has used it, so it has no coordinator for `find --group` yet.
+	r := newReader(t, bed.StartKafka(t, bed.KafkaOptions{Steady: true}))
+	r.db.Exec("DROP TABLE outbox")
+	r.write("relay.yaml", example(t, "README.md", "outbox-relay", "yaml"))
+	steps := strings.Split(strings.TrimSpace(example(t, "README.md", "outbox-relay", "sh")), "\n")
+	r.types(strings.Join(steps[:len(steps)-1], "\n"))
+	relay := r.serves(steps[len(steps)-1])
+	r.db.Script(example(t, "README.md", "outbox-relay", "sql"))
+	id := bed.Value[string](r.db, "SELECT id::text FROM outbox")
+	if got, want := summarise(r.kafka.Await("outbox.event.order", 1)[0]), "`order-7` `{\"total\": 42}` id=`"+id+"`"; got != want {
+		t.Fatalf("got %s, want %s", got, want)
+	}
+	r.config["name"] = "orders"
+	r.awaitSnapshot()
+
+	r.write("missing.txt", id)
+	assertMentions(t, r.types(regexp.MustCompile(`[0-9a-f-]{36}`).ReplaceAllString(example(t, "docs/commands.md", "find", "sh"), id)), "published")
+	r.types(example(t, "docs/commands.md", "audit", "sh") + example(t, "docs/commands.md", "replay", "sh"))
+	r.kafka.Await("orders.debug", 1)
+	for _, s := range sectionsOf(t, "docs/runbook.md")[1:] {
+		for _, script := range s.blocks["sh"] {
+			// These need a cluster, a gap or a parked event.
+			if !regexp.MustCompile("kubectl|recover|discard").MatchString(script) {
+				r.types(script)
+			}
+		}
+	}
+	r.db.Script(example(t, "docs/runbook.md", "OutboxRelayWALNearCap", "sql"))
+
+	for page, heading := range map[string]string{"docs/commands.md": "parked", "docs/runbook.md": "OutboxRelayEventsParked"} {
+		parked := r.insertOversized("patient-1")
+		r.awaitParked(1)
+		r.awaitSnapshot()
+		r.types(strings.ReplaceAll(example(t, page, heading, "sh"), "EVENT_ID", parked))
+		r.awaitParked(0)
+	}
+	r.insertOversized("patient-1")
+	r.awaitParked(1)
+	r.types(strings.ReplaceAll(r.quoted("docs/runbook.md", "OutboxRelayEventsParked", "kafka-configs.sh"), "TOPIC", r.topic))
+	r.awaitParked(0)
+
+	r.db.Script(example(t, "docs/postgres.md", "Roles", "sql"))
+	r.types(r.quoted("docs/postgres.md", "Roles", "outbox-relay init") + " --config relay.yaml")
+	r.awaitSnapshot()
+	relay.Stop()
+	r.types(example(t, "docs/commands.md", "teardown", "sh"))
+	r.db.Script(r.quoted("docs/commands.md", "teardown", "DROP SCHEMA") + "; DROP TABLE outbox")
+	r.types(example(t, "docs/tables.md", "Making a tracked table", "sh"))
+	r.db.Script(r.types("cat migration.sql"))
+}
+
+func TestManualFromDebeziumToATrackedTable(t *testing.T) {
+	t.Parallel()
+	r := newReader(t, sharedKafka())
+	r.db.Script(example(t, "docs/debezium.md", "From a new slot", "sql"))
+	r.insert(2, "order-1")
+	connector, err := json.Marshal(map[string]bed.Settings{"config": r.db.DebeziumConnector("orders")})
+	bed.Must(t, err)
+	r.write("connector.json", string(connector))
+	bed.Must(t, os.Symlink(r.cluster.DebeziumWorker(t).PropertiesFile(t), filepath.Join(r.dir, "connect-distributed.properties")))
+	r.types(example(t, "docs/debezium.md", "Import the connector", "sh") + r.quoted("docs/debezium.md", "Cut over", "outbox-relay doctor"))
+	run := r.quoted("docs/debezium.md", "Cut over", "outbox-relay run")
+	relay := r.serves(run)
+	r.assertDeliveredOnce()
+
+	dropSlot := r.quoted("docs/postgres.md", "Major upgrades", "SELECT pg_drop")
+	for choice := range strings.Lines(example(t, "docs/runbook.md", "OutboxRelayStoppedAtGap", "sh")) {
+		relay.Stop()
+		bed.Retry(t, func() error { return r.db.Try(dropSlot) })
+		relay = r.serves(run)
+		relay.WaitMode("stopped")
+		r.types(choice)
+		relay.WaitMode("wal")
+	}
+
+	r.types(example(t, "docs/tables.md", "Upgrading a plain table", "sh"))
+	r.insert(2, "order-1")
+	r.config["name"] = "orders"
+	r.awaitSnapshot()
+	relay.Stop()
+	r.insert(2, "order-1")
+	r.restoreInto(bed.StartPostgres(t, nil))
+	r.write("relay.yaml", example(t, "README.md", "outbox-relay", "yaml"))
+	assertMentions(t, r.types(example(t, "docs/tables.md", "After a restore", "sh")), "Published 2 events")
+	r.assertDelivered()
+}
+
+const goExampleProgram = `package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/outbox-relay/outbox-relay/inbox"
+)
+
+func main() {
+	ctx, topic, id, patient := context.Background(), "outbox.event.admission", "event-2", "patient-1"
+	pool, _ := pgxpool.New(ctx, os.Getenv("DATABASE_URL"))
+	for range 2 {
+		%s
+		fmt.Println(handled, err)
+	}
+}`
+
+func TestManualOfTheInbox(t *testing.T) {
+	t.Parallel()
+	const page, topic = "docs/inbox.md", "outbox.event.admission"
+	r := newReader(t, sharedKafka())
+	r.types(example(t, page, "Install", "sh"))
+
+	r.db.Script(strings.ReplaceAll(example(t, page, "SQL", "sql"), "$1", "'event-1'"))
+	r.db.Exec("CREATE TABLE medication_reviews (patient text)")
+	assertMentions(t, goRun(t, r.db, fmt.Sprintf(goExampleProgram, example(t, page, "Go", "go"))), "true <nil>\nfalse <nil>\n")
+	r.assertHolds("count(*) = 2 FROM outbox_relay_inbox.marks")
+
+	r.kafka.CreateTopic(topic, 1, nil)
+	r.kafka.Produce(eventRecord(topic, "event-1", []byte("patient-1"), []byte("{}")), &kgo.Record{Topic: topic})
+	r.write("billing.yaml", example(t, page, "Copying topics into a table", "yaml"))
+	command := r.quoted(page, "Copying topics into a table", "outbox-relay inbox")
+	copier := r.serves(command)
+	copier.WaitMetric("inbox_rejected_records", bed.Is(1))
+	r.db.Script(example(t, "docs/runbook.md", "OutboxRelayInboxRecordsRejected", "sql"))
+	r.assertHolds(r.quoted(page, "Copying topics into a table", "convert_from") + " = '{}' FROM inbox")
+	r.assertHolds("count(*) = 1 FROM inbox, generate_series(0, 3) n WHERE " + r.quoted(page, "Working through the table", "hashtext"))
+	r.db.Script(example(t, page, "Working through the table", "sql"))
+	r.assertHolds("count(*) = 0 FROM inbox")
+
+	copier.WaitMetric("inbox_lag_records", bed.Is(0))
+	copier.Stop()
+	r.types(example(t, page, "Records without an id", "sh"))
+	r.serves(command).WaitMetric("inbox_duplicates_dropped_total", bed.Is(1))
+}
