@@ -95,8 +95,6 @@ func (a *auditor) pass(ctx context.Context) (waiting bool, err error) {
 	return a.report.Counts[Waiting] > 0, err
 }
 
-func (v Verdict) isFault() bool { return v == Missing || v == OutOfOrder }
-
 func (a *auditor) list(onFault func(id string) error) error {
 	var named [verdicts]int
 	return a.notable.each(func(e entry) error {
@@ -108,19 +106,4 @@ func (a *auditor) list(onFault func(id string) error) error {
 		}
 		return nil
 	})
-}
-
-// notes say what the audit could not know.
-func (a *auditor) notes() []string {
-	var notes notes
-	counts, order := a.report.Counts, a.order
-	notes.addIf(!a.table.Tracked, "The table is plain, so rows may have been deleted from it, and those cannot be audited.")
-	notes.addIf(!a.table.HasCreated(), "The table does not hold its rows' times, so all of it was compared with all of its topics.")
-	notes.addIf(order == "", "The table has no seq or integer id, so order was not checked.")
-	notes.addIf(counts[OutOfOrder] > 0, "Order is that of column %s, which holds only if writers lock the aggregate before they insert. "+
-		"An event that was replayed after a loss is out of order too.", order)
-	for _, t := range a.topics {
-		notes.addIf(t.compacted, "Topic %s is compacted: its order was not checked, and only the loss of a key's last event shows.", t.name)
-	}
-	return append(notes, a.caveats(counts)...)
 }

@@ -8,28 +8,6 @@ import (
 	"io"
 )
 
-// Verdict says where an event is.
-type Verdict int64
-
-// The verdicts. Kafka holds the events of the first two.
-const (
-	Published Verdict = iota
-	OutOfOrder
-	Missing
-	Waiting
-	Parked
-	Discarded
-	Expired
-	Compacted
-	Unknown
-	verdicts
-)
-
-var verdictNames = [verdicts]string{"published", "out_of_order", "missing", "waiting", "parked", "discarded", "expired", "compacted", "unknown"}
-
-// MarshalText gives the verdict's name.
-func (v Verdict) MarshalText() ([]byte, error) { return []byte(verdictNames[v]), nil }
-
 // source is where an entry was seen. An event's entries are sorted in this order.
 type source int64
 

@@ -51,18 +51,6 @@ func (c *comparison) describeEvent(e entry) Event {
 	return described
 }
 
-var verdictWords = [verdicts]struct{ label, meaning string }{
-	Published:  {"published", "in Kafka"},
-	OutOfOrder: {"out of order", "in Kafka, but after a later event of the same key"},
-	Missing:    {"missing", "passed by the relay, but not in Kafka"},
-	Waiting:    {"waiting", "still on the way to Kafka"},
-	Parked:     {"parked", "held back, as Kafka refuses it or an earlier event"},
-	Discarded:  {"discarded", "given up by an operator"},
-	Expired:    {"expired", "older than what Kafka's retention has kept"},
-	Compacted:  {"compacted", "superseded in a compacted topic"},
-	Unknown:    {"unknown", "passed by the relay; whether Kafka got it cannot be told"},
-}
-
 // whereabouts says where the event is, or why it is not there.
 func (e Event) whereabouts() string {
 	switch {
@@ -85,31 +73,4 @@ func (e Event) whereabouts() string {
 	default:
 		return fmt.Sprintf("%s; not yet read by %s, which is at offset %d", words, g.Name, g.Offset)
 	}
-}
-
-type notes []string
-
-func (n *notes) addIf(applies bool, format string, args ...any) {
-	if applies {
-		*n = append(*n, fmt.Sprintf(format, args...))
-	}
-}
-
-// caveats qualify the verdicts that were given.
-func (c *comparison) caveats(counts map[Verdict]int64) []string {
-	var notes notes
-	notes.addIf(c.checkpoint == nil, "No relay has run under the name %s, so no event counts as lost.", c.cfg.Name)
-	notes.addIf(counts[Waiting] > 0 && c.checkpoint != nil && !c.proves() && !c.settled,
-		"The relay is not running or is behind, and this table cannot tell waiting events from lost ones: see `outbox-relay status`.")
-	notes.addIf(c.blind() != nil, "Not all of Kafka was read: %v.", c.blind())
-	notes.addIf(counts[Unknown] > 0 && c.blind() == nil,
-		"An event is unknown if Kafka may have removed it, but the table lacks its time or the topic's settings do not say so.")
-	for _, t := range c.topics {
-		notes.addIf(t.settingsHidden, "This login lacks DescribeConfigs on topic %s, so compaction cannot be told from a loss.", t.name)
-		notes.addIf(len(t.logs) == 0 && t.unreadable == nil && counts[Missing] > 0, "Topic %s does not exist.", t.name)
-		for _, l := range t.logs {
-			notes.addIf(l.blocked, "An open Kafka transaction hides the end of %s, so events that are not before it count as waiting.", l.Partition)
-		}
-	}
-	return notes
 }

@@ -1,91 +1,12 @@
 package audit
 
-import "slices"
+import (
+	"math"
+	"slices"
+)
 
-// joiner takes entries in byEvent's order, and gives each row what Kafka and the parking hold of it.
-// An event that has no row comes out as its first record, or as its parked entry.
-type joiner struct {
-	emit func(entry) error
-	// lead is the most by which a record's time precedes its row's: how far the database's clock runs ahead.
-	lead int64
-
-	event digest
-	// withheld is the event's parked entry, and claimed says that a row has taken its verdict.
-	withheld entry
-	claimed  bool
-	// last is the event's first record in one topic, until a row takes its place. It counts the copies.
-	last *entry
-}
-
-func (j *joiner) add(e entry) error {
-	if e.event != j.event {
-		if err := j.finish(); err != nil {
-			return err
-		}
-		j.event = e.event
-	}
-	if j.last != nil && j.last.topic != e.topic {
-		if err := j.release(); err != nil {
-			return err
-		}
-	}
-	switch {
-	case e.source == fromParking:
-		// An event that was discarded once and is parked again is parked.
-		if j.withheld.verdict != Parked {
-			j.withheld = e
-		}
-	case e.source == fromTable:
-		return j.addRow(e)
-	case j.last == nil:
-		e.copies, j.last = 1, &e
-	default:
-		j.last.copies++
-	}
-	return nil
-}
-
-func (j *joiner) addRow(row entry) error {
-	switch last := j.last; {
-	case last == nil:
-	case last.source == fromKafka:
-		row.partition, row.offset, row.copies = last.partition, last.offset, last.copies
-		if row.time != 0 {
-			j.lead = max(j.lead, row.time-last.time)
-		}
-	default:
-		// Rows that share an id take a copy each. Which one is not known, so the later rows' order goes unjudged.
-		if last.copies > 1 {
-			row.partition, row.offset, row.copies, row.rank, last.copies = last.partition, last.offset, last.copies-1, 0, 1
-		}
-		if err := j.release(); err != nil {
-			return err
-		}
-	}
-	if row.copies == 0 {
-		row.verdict = j.withheld.verdict
-	}
-	j.last, j.claimed = &row, true
-	return nil
-}
-
-func (j *joiner) release() error {
-	last := j.last
-	if j.last = nil; last == nil {
-		return nil
-	}
-	return j.emit(*last)
-}
-
-// finish ends the event under way.
-func (j *joiner) finish() error {
-	err := j.release()
-	if err == nil && j.withheld.verdict != Published && !j.claimed {
-		err = j.emit(j.withheld)
-	}
-	j.withheld, j.claimed = entry{}, false
-	return err
-}
+// always is a time after every other.
+const always = math.MaxInt64
 
 // judge takes joined entries in byKey's order, and gives each row its verdict.
 type judge struct {

@@ -83,12 +83,3 @@ func (r *Report) WriteText(text *report.Text) {
 	}
 	writeNotes(text, r.Notes)
 }
-
-func writeNotes(text *report.Text, notes []string) {
-	if len(notes) > 0 {
-		text.Row()
-	}
-	for _, note := range notes {
-		text.Linef("%s", note)
-	}
-}
