@@ -16,9 +16,9 @@ func collect(t *testing.T, s *sorter) (entries []entry) {
 	return entries
 }
 
-func fill(t *testing.T, compare func(a, b *entry) int, entries []entry) *sorter {
+func fill(t *testing.T, by ordering, entries []entry) *sorter {
 	t.Helper()
-	s := &sorter{compare: compare, runLength: 7}
+	s := &sorter{ordering: by, runLength: 7}
 	t.Cleanup(s.close)
 	for _, e := range entries {
 		if err := s.add(e); err != nil {
@@ -34,23 +34,35 @@ func TestSorterKeepsEveryFieldAcrossRuns(t *testing.T) {
 	var want []entry
 	for range 100 {
 		e := entry{id: strings.Repeat("x", random.IntN(2*runBuffer))}
-		for _, number := range e.numbers() {
+		digests, numbers := e.digests(), e.numbers()
+		for _, number := range append(digests[:], numbers[:]...) {
 			*number = int64(random.Uint64())
 		}
 		if err := s.add(e); err != nil {
 			t.Fatal(err)
 		}
 		want = append(want, e)
-		slices.SortFunc(want, func(a, b entry) int { return byEvent(&a, &b) })
+		slices.SortFunc(want, func(a, b entry) int { return byEvent.compare(byEvent.place(&a), byEvent.place(&b)) })
 		if !slices.Equal(collect(t, s), want) {
 			t.Fatalf("wrong after %d entries", len(want))
 		}
 	}
 }
 
+func TestSorterReportsAFailedWrite(t *testing.T) {
+	s := fill(t, byAge, make([]entry, 7))
+	s.close()
+	for range 7 {
+		_ = s.add(entry{})
+	}
+	if err := s.each(func(entry) error { return nil }); err == nil || !strings.Contains(err.Error(), "TMPDIR") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestSorterNamesTheFolderSetting(t *testing.T) {
 	t.Setenv("TMPDIR", t.TempDir()+"/absent")
-	if err := (&sorter{compare: byAge, runLength: 1}).add(entry{}); err == nil || !strings.Contains(err.Error(), "TMPDIR") {
+	if err := (&sorter{ordering: byAge, runLength: 1}).add(entry{}); err == nil || !strings.Contains(err.Error(), "TMPDIR") {
 		t.Errorf("got %v", err)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"cmp"
 	"encoding/binary"
+	"errors"
 	"hash/maphash"
 	"io"
 )
@@ -55,30 +56,46 @@ type entry struct {
 	id   string
 }
 
-func (e *entry) numbers() [13]*int64 {
+// digests are random, and so are stored whole. The numbers are mostly small, and so are stored as varints.
+func (e *entry) digests() [4]*int64 {
+	return [...]*int64{&e.event[0], &e.event[1], &e.key[0], &e.key[1]}
+}
+
+func (e *entry) numbers() [9]*int64 {
 	return [...]*int64{
-		&e.event[0], &e.event[1], &e.key[0], &e.key[1], (*int64)(&e.source), (*int64)(&e.verdict), (*int64)(&e.traits),
-		&e.topic, &e.partition, &e.offset, &e.copies, &e.rank, &e.time,
+		(*int64)(&e.source), (*int64)(&e.verdict), (*int64)(&e.traits), &e.topic, &e.partition, &e.offset, &e.copies, &e.rank, &e.time,
 	}
 }
 
+// maxHead bounds what is stored before the id: the digests, the numbers and the id's length.
+const maxHead = 4*8 + 10*binary.MaxVarintLen64
+
 func (e *entry) appendTo(out []byte) []byte {
+	for _, half := range e.digests() {
+		out = binary.LittleEndian.AppendUint64(out, uint64(*half))
+	}
 	for _, number := range e.numbers() {
 		out = binary.AppendVarint(out, *number)
 	}
 	return append(binary.AppendUvarint(out, uint64(len(e.id))), e.id...)
 }
 
-func (e *entry) readFrom(in *bufio.Reader) (err error) {
-	for _, number := range e.numbers() {
-		if *number, err = binary.ReadVarint(in); err != nil {
-			return err
-		}
-	}
-	length, err := binary.ReadUvarint(in)
-	if err != nil {
+// readFrom reads what appendTo wrote, and returns io.EOF after the last entry.
+func (e *entry) readFrom(in *bufio.Reader) error {
+	head, err := in.Peek(maxHead)
+	if err != nil && (len(head) == 0 || !errors.Is(err, io.EOF)) {
 		return err
 	}
+	at := 0
+	for _, half := range e.digests() {
+		*half, at = int64(binary.LittleEndian.Uint64(head[at:])), at+8
+	}
+	for _, number := range e.numbers() {
+		value, size := binary.Varint(head[at:])
+		*number, at = value, at+size
+	}
+	length, size := binary.Uvarint(head[at:])
+	_, _ = in.Discard(at + size)
 	id := make([]byte, length)
 	_, err = io.ReadFull(in, id)
 	e.id = string(id)
@@ -86,26 +103,28 @@ func (e *entry) readFrom(in *bufio.Reader) (err error) {
 }
 
 // byEvent brings an event's sightings together.
-func byEvent(a, b *entry) int {
-	if a.event[0] != b.event[0] {
-		return cmp.Compare(a.event[0], b.event[0])
-	}
-	return cmp.Or(cmp.Compare(a.event[1], b.event[1]), cmp.Compare(a.topic, b.topic), cmp.Compare(a.source, b.source),
-		cmp.Compare(a.rank, b.rank), cmp.Compare(a.partition, b.partition), cmp.Compare(a.offset, b.offset))
+var byEvent = ordering{
+	lead: func(e *entry) int64 { return e.event[0] },
+	ties: func(a, b *entry) int {
+		return cmp.Or(cmp.Compare(a.event[1], b.event[1]), cmp.Compare(a.topic, b.topic), cmp.Compare(a.source, b.source),
+			cmp.Compare(a.rank, b.rank), cmp.Compare(a.partition, b.partition), cmp.Compare(a.offset, b.offset))
+	},
 }
 
 // byKey brings a key's events together: records without a row first, then the rows, the latest first.
 // Among rows of one rank, those that Kafka holds come first, in the order that it has them.
-func byKey(a, b *entry) int {
-	if a.key[0] != b.key[0] {
-		return cmp.Compare(a.key[0], b.key[0])
-	}
-	return cmp.Or(cmp.Compare(a.key[1], b.key[1]), cmp.Compare(a.topic, b.topic), cmp.Compare(a.source, b.source),
-		cmp.Compare(b.rank, a.rank), cmp.Compare(min(b.copies, 1), min(a.copies, 1)), cmp.Compare(a.offset, b.offset))
+var byKey = ordering{
+	lead: func(e *entry) int64 { return e.key[0] },
+	ties: func(a, b *entry) int {
+		return cmp.Or(cmp.Compare(a.key[1], b.key[1]), cmp.Compare(a.topic, b.topic), cmp.Compare(a.source, b.source),
+			cmp.Compare(b.rank, a.rank), cmp.Compare(min(b.copies, 1), min(a.copies, 1)), cmp.Compare(a.offset, b.offset))
+	},
 }
 
 // byAge puts the oldest event first.
-func byAge(a, b *entry) int {
-	return cmp.Or(cmp.Compare(a.rank, b.rank), cmp.Compare(a.time, b.time), cmp.Compare(min(b.copies, 1), min(a.copies, 1)),
-		cmp.Compare(a.offset, b.offset))
+var byAge = ordering{
+	lead: func(e *entry) int64 { return e.rank },
+	ties: func(a, b *entry) int {
+		return cmp.Or(cmp.Compare(a.time, b.time), cmp.Compare(min(b.copies, 1), min(a.copies, 1)), cmp.Compare(a.offset, b.offset))
+	},
 }

@@ -64,28 +64,24 @@ func (c *comparison) addWithheld(w withheld) error {
 func (c *comparison) addRecords(ctx context.Context, admit func(e *entry, id []byte) bool) error {
 	progress := report.StartProgress("reading Kafka", -1)
 	defer progress.Finish()
+	var e entry
 	for _, t := range c.topics {
-		for i := range t.logs {
-			if !t.logs[i].wanted {
-				continue
+		err := t.readOn(ctx, c.kafka, c.readFrom(t), func(partition int, r *reader.Record) error {
+			progress.Count()
+			id := r.Header(c.cfg.Outbox.IDHeader)
+			e = entry{
+				source: fromKafka, event: digestOf(id), key: digestOf(r.Key),
+				topic: t.index, partition: int64(partition), offset: r.Offset, time: r.Time.UnixMilli(),
 			}
-			err := t.logs[i].readOn(ctx, c.kafka, c.readFrom(t), func(r *reader.Record) error {
-				progress.Count()
-				id := r.Header(c.cfg.Outbox.IDHeader)
-				e := entry{
-					source: fromKafka, event: digestOf(id), key: digestOf(r.Key),
-					topic: t.index, partition: int64(i), offset: r.Offset, time: r.Time.UnixMilli(),
-				}
-				if id == nil || !admit(&e, id) {
-					return nil
-				}
-				return c.sightings.add(e)
-			})
-			if errors.Is(err, kafka.TopicAuthorizationFailed) {
-				t.forbid()
-			} else if err != nil {
-				return err
+			if id == nil || !admit(&e, id) {
+				return nil
 			}
+			return c.sightings.add(e)
+		})
+		if errors.Is(err, kafka.TopicAuthorizationFailed) {
+			t.forbid()
+		} else if err != nil {
+			return err
 		}
 	}
 	return nil

@@ -12,7 +12,8 @@ type joiner struct {
 	withheld entry
 	claimed  bool
 	// last is the event's first record in one topic, until a row takes its place. It counts the copies.
-	last *entry
+	last      entry
+	holdsLast bool
 }
 
 func (j *joiner) add(e entry) error {
@@ -22,7 +23,7 @@ func (j *joiner) add(e entry) error {
 		}
 		j.event = e.event
 	}
-	if j.last != nil && j.last.topic != e.topic {
+	if j.holdsLast && j.last.topic != e.topic {
 		if err := j.release(); err != nil {
 			return err
 		}
@@ -35,8 +36,9 @@ func (j *joiner) add(e entry) error {
 		}
 	case e.source == fromTable:
 		return j.addRow(e)
-	case j.last == nil:
-		e.copies, j.last = 1, &e
+	case !j.holdsLast:
+		e.copies = 1
+		j.last, j.holdsLast = e, true
 	default:
 		j.last.copies++
 	}
@@ -44,8 +46,8 @@ func (j *joiner) add(e entry) error {
 }
 
 func (j *joiner) addRow(row entry) error {
-	switch last := j.last; {
-	case last == nil:
+	switch last := &j.last; {
+	case !j.holdsLast:
 	case last.source == fromKafka:
 		row.partition, row.offset, row.copies = last.partition, last.offset, last.copies
 		if row.time != 0 {
@@ -63,16 +65,16 @@ func (j *joiner) addRow(row entry) error {
 	if row.copies == 0 {
 		row.verdict = j.withheld.verdict
 	}
-	j.last, j.claimed = &row, true
+	j.last, j.holdsLast, j.claimed = row, true, true
 	return nil
 }
 
 func (j *joiner) release() error {
-	last := j.last
-	if j.last = nil; last == nil {
+	if !j.holdsLast {
 		return nil
 	}
-	return j.emit(*last)
+	j.holdsLast = false
+	return j.emit(j.last)
 }
 
 // finish ends the event under way.

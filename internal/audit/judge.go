@@ -35,7 +35,8 @@ type later struct {
 
 func (j *judge) judge(e *entry) {
 	if e.key != j.key || e.topic != j.topic || e.key == (digest{}) {
-		j.key, j.topic, j.later = e.key, e.topic, later{}
+		clear(j.later.first)
+		j.key, j.topic, j.later = e.key, e.topic, later{first: j.later.first}
 	}
 	switch {
 	case e.source == fromKafka:

@@ -2,51 +2,93 @@ package audit
 
 import (
 	"bufio"
-	"container/heap"
-	"errors"
+	"cmp"
 	"fmt"
 	"io"
 	"os"
 	"slices"
+
+	"golang.org/x/sync/errgroup"
 )
 
 const (
-	runEntries = 1 << 16
-	runBuffer  = 16 << 10
+	runEntries = 1 << 15
+	runBuffer  = 8 << 10
+	// writeBuffer can be larger, as only one run is written at a time.
+	writeBuffer = 128 << 10
 )
+
+// ordering sorts entries by one number first. That settles most comparisons without a look at the entries.
+type ordering struct {
+	lead func(*entry) int64
+	ties func(a, b *entry) int
+}
+
+// placed is an entry with its leading number.
+type placed struct {
+	lead int64
+	*entry
+}
+
+func (o ordering) place(e *entry) placed { return placed{o.lead(e), e} }
+
+func (o ordering) compare(a, b placed) int {
+	if a.lead != b.lead {
+		return cmp.Compare(a.lead, b.lead)
+	}
+	return o.ties(a.entry, b.entry)
+}
+
+func (o ordering) sorted(entries []entry) []placed {
+	sorted := make([]placed, len(entries))
+	for i := range entries {
+		sorted[i] = o.place(&entries[i])
+	}
+	slices.SortFunc(sorted, o.compare)
+	return sorted
+}
 
 // sorter sorts any number of entries in little memory: it keeps sorted runs in a temporary file, and merges them.
 type sorter struct {
-	compare func(a, b *entry) int
-	// runLength is how many entries stay in memory. Fewer than that need no file.
+	ordering
+	// runLength is how many entries make a run. Fewer than that need no file.
 	runLength int
-	latest    []*entry
-	file      *os.File
+	latest    []entry
+
+	// writing sorts and writes one run while the next one fills. Until it is awaited, the fields below are its own.
+	writing  errgroup.Group
+	previous []entry
+	file     *os.File
 	// ends holds the position at which each run ends.
 	ends []int64
 }
 
-func newSorter(compare func(a, b *entry) int) *sorter {
-	return &sorter{compare: compare, runLength: runEntries}
-}
+func newSorter(by ordering) *sorter { return &sorter{ordering: by, runLength: runEntries} }
 
 func (s *sorter) close() {
-	if s.file != nil {
+	if _ = s.writing.Wait(); s.file != nil {
 		_ = s.file.Close()
 	}
 }
 
 func (s *sorter) add(e entry) error {
-	if s.latest = append(s.latest, &e); len(s.latest) < s.runLength {
+	if s.latest = append(s.latest, e); len(s.latest) < s.runLength {
 		return nil
 	}
-	if err := s.spill(); err != nil {
+	return explainFile(s.spill())
+}
+
+func explainFile(err error) error {
+	if err != nil {
 		return fmt.Errorf("sort in a temporary file: %w: set TMPDIR to a folder with room, or narrow the time range", err)
 	}
 	return nil
 }
 
 func (s *sorter) spill() (err error) {
+	if err := s.writing.Wait(); err != nil {
+		return err
+	}
 	if s.file == nil {
 		if s.file, err = os.CreateTemp("", "outbox-relay-"); err != nil {
 			return err
@@ -56,9 +98,14 @@ func (s *sorter) spill() (err error) {
 			return err
 		}
 	}
-	slices.SortFunc(s.latest, s.compare)
-	out := bufio.NewWriterSize(s.file, runBuffer)
-	for _, e := range s.latest {
+	s.previous, s.latest = s.latest, s.previous[:0]
+	s.writing.Go(s.writePrevious)
+	return nil
+}
+
+func (s *sorter) writePrevious() error {
+	out := bufio.NewWriterSize(s.file, writeBuffer)
+	for _, e := range s.sorted(s.previous) {
 		// A failed write shows again in Flush.
 		_, _ = out.Write(e.appendTo(out.AvailableBuffer()))
 	}
@@ -66,73 +113,31 @@ func (s *sorter) spill() (err error) {
 		return err
 	}
 	end, err := s.file.Seek(0, io.SeekCurrent)
-	s.latest, s.ends = nil, append(s.ends, end)
+	s.ends = append(s.ends, end)
 	return err
 }
 
 // each visits all entries in order. More may be added afterwards, and visited again with these.
 func (s *sorter) each(visit func(entry) error) error {
-	merging := &merge{compare: s.compare}
-	for _, r := range s.runs() {
-		if err := r.next(&r.head); err == nil {
-			heap.Push(merging, r)
-		} else if !errors.Is(err, io.EOF) {
-			return err
-		}
+	if err := s.writing.Wait(); err != nil {
+		return explainFile(err)
 	}
-	for merging.Len() > 0 {
-		first := merging.runs[0]
-		if err := visit(first.head); err != nil {
-			return err
-		}
-		switch err := first.next(&first.head); {
-		case err == nil:
-			heap.Fix(merging, 0)
-		case errors.Is(err, io.EOF):
-			heap.Pop(merging)
-		default:
-			return err
-		}
-	}
-	return nil
+	return merge(s.ordering, s.runs(), visit)
 }
 
-func (s *sorter) runs() []*run {
-	slices.SortFunc(s.latest, s.compare)
-	rest := s.latest
-	runs := []*run{{next: func(e *entry) error {
+func (s *sorter) runs() []run {
+	rest := s.sorted(s.latest)
+	runs := []run{func(e *entry) error {
 		if len(rest) == 0 {
 			return io.EOF
 		}
-		*e, rest = *rest[0], rest[1:]
+		*e, rest = *rest[0].entry, rest[1:]
 		return nil
-	}}}
+	}}
 	var start int64
 	for _, end := range s.ends {
 		in := bufio.NewReaderSize(io.NewSectionReader(s.file, start, end-start), runBuffer)
-		runs, start = append(runs, &run{next: func(e *entry) error { return e.readFrom(in) }}), end
+		runs, start = append(runs, func(e *entry) error { return e.readFrom(in) }), end
 	}
 	return runs
-}
-
-type run struct {
-	head entry
-	next func(*entry) error
-}
-
-// merge is a heap of runs by their heads.
-type merge struct {
-	compare func(a, b *entry) int
-	runs    []*run
-}
-
-func (m *merge) Len() int           { return len(m.runs) }
-func (m *merge) Less(i, j int) bool { return m.compare(&m.runs[i].head, &m.runs[j].head) < 0 }
-func (m *merge) Swap(i, j int)      { m.runs[i], m.runs[j] = m.runs[j], m.runs[i] }
-func (m *merge) Push(r any)         { m.runs = append(m.runs, r.(*run)) }
-
-func (m *merge) Pop() any {
-	last := m.runs[len(m.runs)-1]
-	m.runs = m.runs[:len(m.runs)-1]
-	return last
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -13,14 +14,11 @@ import (
 
 	"github.com/outbox-relay/outbox-relay/internal/broker"
 	"github.com/outbox-relay/outbox-relay/internal/reader"
-	"github.com/outbox-relay/outbox-relay/internal/retry"
 	"github.com/outbox-relay/outbox-relay/internal/route"
 )
 
 // transactionPatience is how long an open Kafka transaction may hide the end of a partition.
 const transactionPatience = 5 * time.Second
-
-var errEnough = errors.New("enough is read")
 
 // topic is Kafka's side of a comparison. One that does not exist has no logs.
 type topic struct {
@@ -109,34 +107,41 @@ func (t *topic) want(partition int64) {
 	}
 }
 
-// readOn visits the committed records from the given time, or from where it last stopped, up to the present end.
-func (l *log) readOn(ctx context.Context, client *broker.Client, since time.Time, visit func(*reader.Record) error) error {
-	end, err := l.awaitStable(ctx, client)
-	if err != nil {
-		return err
-	}
-	start, err := reader.At(ctx, client, since, l.Partition)
-	if err == nil {
-		err = reader.Range(ctx, client, l.Partition, max(l.read, start[l.Partition]), end, visit)
-	}
-	if err != nil {
-		return err
-	}
-	l.read = end
-	// Looked at last, in case retention overtook the reading.
-	return l.findTrim(ctx, client)
-}
-
-// awaitStable gives the transactions that are open time to end, since committed records may lie behind them.
-func (l *log) awaitStable(ctx context.Context, client *broker.Client) (int64, error) {
-	end, err := reader.End(ctx, client, l.Partition)
-	for started := time.Now(); err == nil; err = retry.Sleep(ctx, settlePoll) {
-		stable, err := reader.LastStable(ctx, client, l.Partition)
-		if l.blocked = stable[l.Partition] < end[l.Partition]; err != nil || !l.blocked || time.Since(started) > transactionPatience {
-			return stable[l.Partition], err
+func (t *topic) wanted() (partitions []reader.Partition) {
+	for _, l := range t.logs {
+		if l.wanted {
+			partitions = append(partitions, l.Partition)
 		}
 	}
-	return 0, err
+	return partitions
+}
+
+// readOn visits the wanted logs' committed records from the given time, or from where it last stopped, up to the present end.
+func (t *topic) readOn(ctx context.Context, client *broker.Client, since time.Time, visit func(partition int, r *reader.Record) error) error {
+	partitions := t.wanted()
+	// Committed records may lie behind a transaction that is open.
+	ends, blocked, err := reader.Settle(ctx, client, transactionPatience, partitions...)
+	if err != nil {
+		return err
+	}
+	starts, err := reader.At(ctx, client, since, partitions...)
+	if err != nil {
+		return err
+	}
+	for _, p := range partitions {
+		l := &t.logs[p.Index]
+		l.blocked = slices.Contains(blocked, p)
+		err := reader.Range(ctx, client, p, max(l.read, starts[p]), ends[p], func(r *reader.Record) error { return visit(p.Index, r) })
+		if err != nil {
+			return err
+		}
+		l.read = ends[p]
+		// Looked at last, in case retention overtook the reading.
+		if err := l.findTrim(ctx, client); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (l *log) findTrim(ctx context.Context, client *broker.Client) error {
@@ -144,13 +149,9 @@ func (l *log) findTrim(ctx context.Context, client *broker.Client) error {
 	if err != nil || earliest[l.Partition] == 0 {
 		return err
 	}
-	l.trimmedTo = math.MaxInt64
-	err = reader.Range(ctx, client, l.Partition, earliest[l.Partition], l.read, func(first *reader.Record) error {
+	first, err := reader.First(ctx, client, l.Partition, earliest[l.Partition], l.read)
+	if l.trimmedTo = always; first != nil {
 		l.trimmedTo = first.Time.UnixMilli()
-		return errEnough
-	})
-	if errors.Is(err, errEnough) {
-		return nil
 	}
 	return err
 }

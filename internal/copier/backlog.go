@@ -2,7 +2,6 @@ package copier
 
 import (
 	"context"
-	"errors"
 	"log/slog"
 	"math"
 	"time"
@@ -57,16 +56,15 @@ func (c *copier) measure(ctx context.Context, partitions []reader.Partition) (to
 	if err != nil {
 		return total, err
 	}
-	enough := errors.New("one record is enough")
 	for _, p := range partitions {
 		from := max(committed[p], earliest[p])
 		total.offsets += max(stable[p]-from, 0)
-		err := reader.Range(ctx, c.client, p, from, stable[p], func(oldest *reader.Record) error {
-			total.age = max(total.age, time.Since(oldest.Time))
-			return enough
-		})
-		if err != nil && !errors.Is(err, enough) {
+		oldest, err := reader.First(ctx, c.client, p, from, stable[p])
+		if err != nil {
 			return total, err
+		}
+		if oldest != nil {
+			total.age = max(total.age, time.Since(oldest.Time))
 		}
 	}
 	return total, nil

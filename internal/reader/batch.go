@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"hash/crc32"
 	"io"
+	"slices"
 	"time"
 
 	"github.com/segmentio/kafka-go/protocol"
@@ -33,6 +34,8 @@ const (
 	logAppendTime protocol.Attributes = 1 << 3
 	// maxBatchBytes bounds what one batch may decompress to.
 	maxBatchBytes = 256 << 20
+	// smallestRecord is the size of a record that holds nothing.
+	smallestRecord = 7
 )
 
 // ErrUnreadable marks bytes in a partition that are no valid batch of records.
@@ -78,6 +81,9 @@ func (b batch) appendRecords(records []Record, from int64) ([]Record, int, error
 		return nil, 0, fmt.Errorf("%w: %w", ErrUnreadable, err)
 	}
 	in := fields{rest: body}
+	// The count is believed only as far as the bytes bear it out.
+	expected := min(int(b.uint32(countAt)), len(body)/smallestRecord)
+	records, in.headers = slices.Grow(records, expected), make([]event.Header, 0, expected)
 	var previous []event.Header
 	for range b.uint32(countAt) {
 		record := b.readRecord(&in, previous)
@@ -105,7 +111,7 @@ func (b batch) readRecord(in *fields, previous []event.Header) Record {
 		in.broken = true
 		return record
 	}
-	record.Headers = make([]event.Header, count)
+	record.Headers = in.newHeaders(int(count))
 	for i := range record.Headers {
 		header := &record.Headers[i]
 		if name := in.bytes(); i < len(previous) && previous[i].Name == string(name) {
@@ -139,6 +145,14 @@ func (b batch) decompress() ([]byte, error) {
 type fields struct {
 	rest   []byte
 	broken bool
+	// headers has room for those of many records, which spares an allocation for each.
+	headers []event.Header
+}
+
+func (f *fields) newHeaders(count int) []event.Header {
+	start := len(f.headers)
+	f.headers = append(f.headers, make([]event.Header, count)...)
+	return slices.Clip(f.headers[start:])
 }
 
 func (f *fields) varint() int64 {

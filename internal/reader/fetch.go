@@ -16,7 +16,9 @@ import (
 // A broker exceeds these sizes only to return one larger batch.
 const (
 	partitionBytes = 1 << 20
-	responseBytes  = 4 << 20
+	// glanceBytes is for a reader that wants only the first record.
+	glanceBytes   = 16 << 10
+	responseBytes = 4 << 20
 	// chunkBytes ends a chunk early when its records have decompressed to much more than they took on the wire.
 	chunkBytes      = 2 << 20
 	fetchWaitMillis = 500
@@ -58,7 +60,7 @@ type cursor struct {
 }
 
 // fetchFrom asks a leader for what follows the cursors, waiting briefly if nothing does. Earlier cursors are served first.
-func fetchFrom(ctx context.Context, c *broker.Client, leader string, cursors ...*cursor) (map[Partition]fetched, error) {
+func fetchFrom(ctx context.Context, c *broker.Client, leader string, bytesEach int32, cursors ...*cursor) (map[Partition]fetched, error) {
 	req := &fetch.Request{
 		ReplicaID: -1, SessionEpoch: -1, IsolationLevel: int8(kafka.ReadCommitted),
 		MaxWaitTime: fetchWaitMillis, MinBytes: 1, MaxBytes: responseBytes,
@@ -69,7 +71,7 @@ func fetchFrom(ctx context.Context, c *broker.Client, leader string, cursors ...
 		}
 		topic := &req.Topics[len(req.Topics)-1]
 		topic.Partitions = append(topic.Partitions, fetch.RequestPartition{
-			Partition: int32(at.Index), FetchOffset: at.next, PartitionMaxBytes: partitionBytes, CurrentLeaderEpoch: -1, LogStartOffset: -1,
+			Partition: int32(at.Index), FetchOffset: at.next, PartitionMaxBytes: bytesEach, CurrentLeaderEpoch: -1, LogStartOffset: -1,
 		})
 	}
 	res, err := broker.Call[*fetchResponse](ctx, c, leader, req)

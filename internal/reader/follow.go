@@ -109,7 +109,7 @@ func (f *follower) poll(ctx context.Context, leader string, cursors []*cursor) (
 	if leader == "" {
 		return fmt.Errorf("%s: %w", cursors[0].Partition, kafka.LeaderNotAvailable), nil
 	}
-	results, setback := fetchFrom(ctx, f.client, leader, cursors...)
+	results, setback := fetchFrom(ctx, f.client, leader, partitionBytes, cursors...)
 	if setback != nil {
 		return setback, nil
 	}

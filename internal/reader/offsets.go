@@ -16,11 +16,6 @@ func Earliest(ctx context.Context, c *broker.Client, partitions ...Partition) (O
 	return listOffsets(ctx, c, partitions, kafka.FirstOffset, kafka.ReadCommitted)
 }
 
-// End returns the offset after each partition's last record, committed or not.
-func End(ctx context.Context, c *broker.Client, partitions ...Partition) (Offsets, error) {
-	return listOffsets(ctx, c, partitions, kafka.LastOffset, kafka.ReadUncommitted)
-}
-
 // LastStable returns how far each partition can be read: to its end, or to where an open transaction starts.
 func LastStable(ctx context.Context, c *broker.Client, partitions ...Partition) (Offsets, error) {
 	return listOffsets(ctx, c, partitions, kafka.LastOffset, kafka.ReadCommitted)

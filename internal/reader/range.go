@@ -9,20 +9,45 @@ import (
 	"github.com/segmentio/kafka-go"
 
 	"github.com/outbox-relay/outbox-relay/internal/broker"
-	"github.com/outbox-relay/outbox-relay/internal/retry"
 )
 
 // Range visits, in order, the committed records that a partition still holds from one offset up to but excluding another,
 // which should not lie beyond the last stable offset. It follows a change of leader, and stops at visit's first error.
 func Range(ctx context.Context, c *broker.Client, p Partition, from, to int64, visit func(*Record) error) error {
-	reading := bounded{client: c, cursor: cursor{p, from}}
-	for progressed := time.Now(); reading.next < to; {
-		before := reading.next
-		result, err := reading.fetch(ctx)
+	reading := bounded{cursor: cursor{p, from}, client: c, fetchBytes: partitionBytes}
+	return reading.visitUpTo(ctx, to, visit)
+}
+
+// First returns the record that Range would visit first, or nil.
+func First(ctx context.Context, c *broker.Client, p Partition, from, to int64) (first *Record, err error) {
+	enough := errors.New("one record is enough")
+	reading := bounded{cursor: cursor{p, from}, client: c, fetchBytes: glanceBytes}
+	err = reading.visitUpTo(ctx, to, func(record *Record) error {
+		first = record
+		return enough
+	})
+	if first != nil {
+		return first, nil
+	}
+	return nil, err
+}
+
+// bounded reads one partition, and remembers its leader between fetches.
+type bounded struct {
+	cursor
+	client     *broker.Client
+	fetchBytes int32
+	leader     string
+}
+
+func (b *bounded) visitUpTo(ctx context.Context, to int64, visit func(*Record) error) error {
+	for progressed := time.Now(); b.next < to; {
+		before := b.next
+		result, err := b.fetch(ctx)
 		if err != nil {
 			return err
 		}
-		err = reading.advance(result, func(chunk Chunk) (err error) {
+		err = b.advance(result, func(chunk Chunk) (err error) {
 			for i := 0; err == nil && i < len(chunk.Records) && chunk.Records[i].Offset < to; i++ {
 				err = visit(&chunk.Records[i])
 			}
@@ -31,25 +56,18 @@ func Range(ctx context.Context, c *broker.Client, p Partition, from, to int64, v
 		switch {
 		case err != nil:
 			return err
-		case reading.next > before:
+		case b.next > before:
 			progressed = time.Now()
 		case time.Since(progressed) > patience:
-			return fmt.Errorf("read %s up to offset %d: nothing stable follows offset %d", p, to, reading.next)
+			return fmt.Errorf("read %s up to offset %d: nothing stable follows offset %d", b.Partition, to, b.next)
 		}
 	}
 	return nil
 }
 
-// bounded reads one partition, and remembers its leader between fetches.
-type bounded struct {
-	cursor
-	client *broker.Client
-	leader string
-}
-
 func (b *bounded) fetch(ctx context.Context) (result fetched, err error) {
 	ask := func(leader string, _ []Partition) error {
-		results, err := fetchFrom(ctx, b.client, leader, &b.cursor)
+		results, err := fetchFrom(ctx, b.client, leader, b.fetchBytes, &b.cursor)
 		if err != nil {
 			return err
 		}
@@ -69,51 +87,4 @@ func (b *bounded) fetch(ctx context.Context) (result fetched, err error) {
 		return fetched{}, fmt.Errorf("read %s at offset %d: %w", b.Partition, b.next, err)
 	}
 	return result, nil
-}
-
-// LastCommitted waits until every transaction now open on a topic's partition 0 has ended, and returns the value of the
-// last committed record up to then, or nil. It reads backwards, so the length of the log does not matter.
-func LastCommitted(ctx context.Context, c *broker.Client, topic string) (value []byte, err error) {
-	p := Partition{Topic: topic}
-	to, err := settledEnd(ctx, c, p)
-	if err != nil {
-		return nil, err
-	}
-	earliest, err := Earliest(ctx, c, p)
-	found := false
-	for window := int64(16); err == nil && !found && to > earliest[p]; window *= 8 {
-		from := max(to-window, earliest[p])
-		err = Range(ctx, c, p, from, to, func(record *Record) error {
-			value, found = record.Value, true
-			return nil
-		})
-		to = from
-	}
-	if err != nil {
-		return nil, err
-	}
-	return value, nil
-}
-
-// settledEnd returns the partition's end once the last stable offset has reached it.
-func settledEnd(ctx context.Context, c *broker.Client, p Partition) (int64, error) {
-	// A topic that was just created takes a moment to reach every broker's metadata.
-	const creation = 5 * time.Second
-	backoff := retry.Backoff{Min: 2 * time.Millisecond, Max: 200 * time.Millisecond}
-	for started := time.Now(); ; {
-		end, err := End(ctx, c, p)
-		var stable Offsets
-		if err == nil {
-			stable, err = LastStable(ctx, c, p)
-		}
-		switch {
-		case err == nil && stable[p] >= end[p]:
-			return stable[p], nil
-		case err != nil && (!errors.Is(err, kafka.UnknownTopicOrPartition) || time.Since(started) > creation):
-			return 0, err
-		}
-		if err := backoff.Wait(ctx); err != nil {
-			return 0, err
-		}
-	}
 }
