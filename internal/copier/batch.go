@@ -2,15 +2,13 @@ package copier
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"log/slog"
-	"slices"
-	"strings"
+
+	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/outbox-relay/outbox-relay/inbox"
 	"github.com/outbox-relay/outbox-relay/internal/config"
-	"github.com/outbox-relay/outbox-relay/internal/event"
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
 	"github.com/outbox-relay/outbox-relay/internal/reader"
 )
@@ -33,7 +31,11 @@ ON CONFLICT DO NOTHING`
 // columns holds what is stored of every record, as Postgres takes it: one array a column.
 type columns struct {
 	topics                  []string
-	keys, payloads, headers [][]byte
+	keys, payloads, headers pgtype.FlatArray[[]byte]
+}
+
+func newColumns(room int) columns {
+	return columns{make([]string, 0, room), make([][]byte, 0, room), make([][]byte, 0, room), make([][]byte, 0, room)}
 }
 
 func (c *columns) add(topic string, record *reader.Record) {
@@ -58,10 +60,17 @@ type batch struct {
 	next reader.Offsets
 }
 
-func newBatch(cfg config.Inbox) *batch {
+func newBatch(cfg config.Inbox, chunks ...reader.Chunk) *batch {
+	records := 0
+	for _, chunk := range chunks {
+		records += len(chunk.Records)
+	}
 	b := &batch{cfg: cfg, next: reader.Offsets{}}
-	// A nil slice would be NULL.
-	b.events.topics, b.events.ids = []string{}, []string{}
+	// These are never nil, which would be NULL.
+	b.events.columns, b.events.ids = newColumns(records), make([]string, 0, records)
+	for _, chunk := range chunks {
+		b.add(chunk)
+	}
 	return b
 }
 
@@ -82,18 +91,18 @@ func (b *batch) add(chunk reader.Chunk) {
 }
 
 // storeEvents returns how many of the events were new.
-func (b *batch) storeEvents(ctx context.Context, db postgres.Querier) (int, error) {
+func (b *batch) storeEvents(ctx context.Context, db *writer) (int, error) {
 	e := &b.events
-	tag, err := db.Exec(ctx, fmt.Sprintf(storeEventsSQL, postgres.Table(b.cfg.Table)), b.cfg.Consumer, e.topics, e.ids, e.keys, e.payloads, e.headers)
+	fresh, err := db.exec(ctx, fmt.Sprintf(storeEventsSQL, postgres.Table(b.cfg.Table)), b.cfg.Consumer, e.topics, e.ids, e.keys, e.payloads, e.headers)
 	if err != nil {
 		return 0, fmt.Errorf("copy events into %s: %w", b.cfg.Table, err)
 	}
-	return int(tag.RowsAffected()), nil
+	return fresh, nil
 }
 
-func (b *batch) storeRejected(ctx context.Context, db postgres.Querier) error {
+func (b *batch) storeRejected(ctx context.Context, db *writer) error {
 	r := &b.rejected
-	_, err := db.Exec(ctx, storeRejectedSQL, b.cfg.Consumer, r.topics, r.partitions, r.offsets, r.millis, r.keys, r.payloads, r.headers)
+	_, err := db.exec(ctx, storeRejectedSQL, b.cfg.Consumer, r.topics, r.partitions, r.offsets, r.millis, r.keys, r.payloads, r.headers)
 	if err != nil {
 		return fmt.Errorf("keep records that have no id: %w", err)
 	}
@@ -105,43 +114,4 @@ func (b *batch) storeRejected(ctx context.Context, db postgres.Querier) error {
 func countRejected(ctx context.Context, db postgres.Querier, consumer string) (count int64, err error) {
 	err = db.QueryRow(ctx, "SELECT count(*) FROM outbox_relay_inbox.rejected WHERE consumer = $1", consumer).Scan(&count)
 	return count, err
-}
-
-// headersJSON makes an object of headers. A name that comes more than once has an array of its values.
-func headersJSON(headers []event.Header) []byte {
-	const typicalSize = 96
-	byName := func(a, b event.Header) int { return strings.Compare(a.Name, b.Name) }
-	if !slices.IsSortedFunc(headers, byName) {
-		headers = slices.Clone(headers)
-		slices.SortStableFunc(headers, byName)
-	}
-	out := append(make([]byte, 0, typicalSize), '{')
-	for i, header := range headers {
-		follows := i > 0 && headers[i-1].Name == header.Name
-		precedes := i+1 < len(headers) && headers[i+1].Name == header.Name
-		if i > 0 {
-			out = append(out, ',')
-		}
-		if !follows {
-			out = append(appendString(out, header.Name), ':')
-		}
-		if precedes && !follows {
-			out = append(out, '[')
-		}
-		if header.Value == nil {
-			out = append(out, "null"...)
-		} else {
-			out = appendString(out, string(header.Value))
-		}
-		if follows && !precedes {
-			out = append(out, ']')
-		}
-	}
-	return append(out, '}')
-}
-
-func appendString(out []byte, raw string) []byte {
-	// Marshalling a string cannot fail.
-	quoted, _ := json.Marshal(inbox.Text(raw))
-	return append(out, quoted...)
 }

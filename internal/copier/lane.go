@@ -4,7 +4,6 @@ import (
 	"context"
 	"time"
 
-	"github.com/jackc/pgx/v5"
 	"golang.org/x/sync/semaphore"
 
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
@@ -12,9 +11,12 @@ import (
 )
 
 const (
-	laneBytes  = 8 << 20
-	laneChunks = 1024
+	// batchBytes decides the process's memory, as a batch is copied twice on its way to the socket. Smaller ones cost Postgres more.
 	batchBytes = 2 << 20
+	pieceBytes = batchBytes / 4
+	// laneBytes has room for the batch that is being stored, and for the next.
+	laneBytes  = 2 * batchBytes
+	lanePieces = 1024
 	// recordOverhead is roughly what a record costs beyond its own bytes.
 	recordOverhead = 200
 
@@ -27,34 +29,56 @@ const (
 // There is no linger: what gathers while one batch is stored is the next.
 type lane struct {
 	*copier
-	chunks chan reader.Chunk
+	pieces chan piece
 	room   *semaphore.Weighted
-	conn   *pgx.Conn
+	// db has no connection until the first batch.
+	db writer
 }
 
 func (c *copier) newLane() *lane {
-	return &lane{copier: c, chunks: make(chan reader.Chunk, laneChunks), room: semaphore.NewWeighted(laneBytes)}
+	return &lane{copier: c, pieces: make(chan piece, lanePieces), room: semaphore.NewWeighted(laneBytes)}
 }
 
-// weight is capped so that a chunk larger than a lane can pass, alone.
-func weight(chunk reader.Chunk) (bytes int64) {
-	for i := range chunk.Records {
-		record := &chunk.Records[i]
-		bytes += int64(recordOverhead + len(record.Key) + len(record.Value))
+// piece is a chunk with its weight in bytes, which is capped so that a record larger than a lane can pass, alone.
+type piece struct {
+	reader.Chunk
+	weight int64
+}
+
+// cutPiece splits about pieceBytes off a chunk's start.
+func cutPiece(chunk reader.Chunk) (first piece, rest reader.Chunk) {
+	count, weight := 0, 0
+	for ; count < len(chunk.Records) && weight < pieceBytes; count++ {
+		record := &chunk.Records[count]
+		weight += recordOverhead + len(record.Key) + len(record.Value)
 		for _, header := range record.Headers {
-			bytes += int64(len(header.Name) + len(header.Value))
+			weight += len(header.Name) + len(header.Value)
 		}
 	}
-	return min(bytes, laneBytes)
+	first, rest = piece{chunk, min(int64(weight), laneBytes)}, chunk
+	if first.Records, rest.Records = chunk.Records[:count], chunk.Records[count:]; len(rest.Records) > 0 {
+		first.Next = rest.Records[0].Offset
+	}
+	return first, rest
 }
 
 // enqueue blocks while the lane is full.
 func (l *lane) enqueue(ctx context.Context, chunk reader.Chunk) error {
-	if err := l.room.Acquire(ctx, weight(chunk)); err != nil {
+	for {
+		first, rest := cutPiece(chunk)
+		if err := l.enqueuePiece(ctx, first); err != nil || len(rest.Records) == 0 {
+			return err
+		}
+		chunk = rest
+	}
+}
+
+func (l *lane) enqueuePiece(ctx context.Context, p piece) error {
+	if err := l.room.Acquire(ctx, p.weight); err != nil {
 		return err
 	}
 	select {
-	case l.chunks <- chunk:
+	case l.pieces <- p:
 		return nil
 	case <-ctx.Done():
 		return context.Cause(ctx)
@@ -64,14 +88,14 @@ func (l *lane) enqueue(ctx context.Context, chunk reader.Chunk) error {
 // run tells stored how far each partition is in the database.
 func (l *lane) run(ctx context.Context, stored func(reader.Offsets)) error {
 	defer func() {
-		if l.conn != nil {
-			postgres.Close(l.conn)
+		if l.db.conn != nil {
+			postgres.Close(l.db.conn)
 		}
 	}()
 	for ctx.Err() == nil {
 		select {
 		case <-ctx.Done():
-		case first := <-l.chunks:
+		case first := <-l.pieces:
 			batch, bytes := l.gather(first)
 			if err := l.store(ctx, batch); err != nil {
 				return err
@@ -83,20 +107,18 @@ func (l *lane) run(ctx context.Context, stored func(reader.Offsets)) error {
 	return context.Cause(ctx)
 }
 
-func (l *lane) gather(chunk reader.Chunk) (b *batch, bytes int64) {
-	b = newBatch(l.cfg.Inbox)
-	for {
-		b.add(chunk)
-		if bytes += weight(chunk); bytes >= batchBytes || len(l.chunks) == 0 {
-			return b, bytes
-		}
-		chunk = <-l.chunks
+func (l *lane) gather(first piece) (b *batch, bytes int64) {
+	chunks := []reader.Chunk{first.Chunk}
+	for bytes = first.weight; bytes < batchBytes && len(l.pieces) > 0; {
+		next := <-l.pieces
+		chunks, bytes = append(chunks, next.Chunk), bytes+next.weight
 	}
+	return newBatch(l.cfg.Inbox, chunks...), bytes
 }
 
 func (l *lane) store(ctx context.Context, b *batch) (err error) {
-	if l.conn == nil {
-		if l.conn, err = l.connect(ctx); err != nil {
+	if l.db.conn == nil {
+		if l.db.conn, err = l.connect(ctx); err != nil {
 			return err
 		}
 	}
@@ -105,7 +127,7 @@ func (l *lane) store(ctx context.Context, b *batch) (err error) {
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(finishTimeout, cancel) })()
 
 	if len(b.rejected.topics) > 0 {
-		if err := b.storeRejected(storing, l.conn); err != nil {
+		if err := b.storeRejected(storing, &l.db); err != nil {
 			return err
 		}
 		l.metrics.rejected.Add(float64(len(b.rejected.topics)))
@@ -113,7 +135,7 @@ func (l *lane) store(ctx context.Context, b *batch) (err error) {
 	if len(b.events.ids) == 0 {
 		return nil
 	}
-	fresh, err := b.storeEvents(storing, l.conn)
+	fresh, err := b.storeEvents(storing, &l.db)
 	if err == nil {
 		l.metrics.copied.Add(float64(fresh))
 		l.metrics.duplicates.Add(float64(len(b.events.ids) - fresh))

@@ -100,7 +100,7 @@ func verify(ctx context.Context, conn *pgx.Conn, cfg config.Inbox) error {
 	if err == nil {
 		// Installing needs no consumer's name, but a claim does.
 		cfg.Consumer = cmp.Or(cfg.Consumer, "unnamed")
-		_, err = newBatch(cfg).storeEvents(ctx, conn)
+		_, err = newBatch(cfg).storeEvents(ctx, &writer{conn: conn})
 	}
 	if err == nil {
 		_, err = countRejected(ctx, conn, cfg.Consumer)
