@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -53,7 +54,7 @@ func (r reader) write(name, content string) {
 func (r reader) shell(script string) *exec.Cmd {
 	cmd := exec.Command("bash", "-e", "-o", "pipefail", "-c", r.local(script))
 	cmd.Dir = r.dir
-	cmd.Env = append(r.binary.Command().Env, "PATH="+r.dir+":"+os.Getenv("PATH"), "OUTBOX_RELAY_HTTP_LISTEN="+r.listen)
+	cmd.Env = slices.Concat(r.binary.Command().Env, []string{"PATH=" + r.dir + ":" + os.Getenv("PATH"), "OUTBOX_RELAY_HTTP_LISTEN=" + r.listen})
 	return cmd
 }
 
