@@ -18,7 +18,7 @@ func (m *Mapping) FixedTopics() (names []string) {
 
 // MayRouteTo reports whether some row could have the topic.
 func (m *Mapping) MayRouteTo(topic string) bool {
-	return m.topic.template.fits(topic) || m.topic.otherwise.fits(topic)
+	return m.topic.template.fits(topic) || m.topic.otherwise != nil && m.topic.otherwise.fits(topic)
 }
 
 func (t template) fits(text string) bool {

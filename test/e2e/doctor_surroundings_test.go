@@ -31,7 +31,7 @@ func TestDoctorTriesTheReplicationLogin(t *testing.T) {
 	// On RDS this membership allows replication. Here it only looks as if it did.
 	f.db.Exec("CREATE ROLE rds_replication")
 	role := f.db.NewRole("IN ROLE rds_replication")
-	f.config["postgres.url"] = f.db.URLAs(role)
+	f.config["postgres.url"], f.config["outbox.topic"] = f.db.URLAs(role), f.topic
 	f.assertDiagnosis(1, "ok streaming: may replicate", "fail senders: to start")
 
 	f.db.Exec("ALTER ROLE " + role + " REPLICATION")
@@ -57,4 +57,17 @@ func TestDoctorOnASlotWithoutFailover(t *testing.T) {
 	if slices.ContainsFunc(fixes, func(fix string) bool { return strings.Contains(fix, "start the relay") }) {
 		t.Errorf("doctor still advises %q", fixes)
 	}
+}
+
+// A plain table may be empty at every moment, so its rows need not show the topics in use.
+func TestDoctorFindsTopicsByTheTemplate(t *testing.T) {
+	t.Parallel()
+	f := setup(t)
+	quiet := f.topic + ".quiet"
+	f.kafka.CreateTopic(quiet, 1, bed.Settings{"unclean.leader.election.enable": "true"})
+	f.config["outbox.topic"] = f.topic + ".{aggregatetype}"
+	f.assertDiagnosis(0, "ok topics: may write to "+quiet, "warn replication: unclean election is on for "+quiet)
+
+	f.config["outbox.topic"] = "{aggregatetype}"
+	f.assertDiagnosis(0, "skip topics: no row or topic shows")
 }
