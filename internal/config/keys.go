@@ -66,8 +66,8 @@ func suggest(prefix, unknown string, section reflect.Type) string {
 
 // keyError names the variable too when the value came from one, since the file then shows another value or none.
 func keyError(key string, fault error) error {
-	if os.Getenv(Variable(key)) != "" {
-		return fmt.Errorf("%s (from %s) %w", key, Variable(key), fault)
+	if os.Getenv(variableOf(key)) != "" {
+		return fmt.Errorf("%s (from %s) %w", key, variableOf(key), fault)
 	}
 	return fmt.Errorf("%s %w", key, fault)
 }

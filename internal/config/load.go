@@ -51,8 +51,8 @@ func Listen(path string) (string, error) {
 	return cfg.HTTP.Listen, nil
 }
 
-// Variable returns the name of the environment variable that sets a key.
-func Variable(key string) string {
+// variableOf returns the name of the environment variable that sets a key.
+func variableOf(key string) string {
 	return "OUTBOX_RELAY_" + strings.ToUpper(strings.ReplaceAll(key, ".", "_"))
 }
 
@@ -105,7 +105,7 @@ func read(path string) (*Config, error) {
 		}
 	}
 	for _, key := range Keys() {
-		settings.MustBindEnv(key, Variable(key))
+		settings.MustBindEnv(key, variableOf(key))
 	}
 	return decode(settings)
 }

@@ -71,7 +71,7 @@ func TestEnvironmentAloneEqualsTheFile(t *testing.T) {
 		"name": "orders", "postgres.url": "postgres://app@db/app", "kafka.brokers": "[kafka:9092]", "kafka.tls.enabled": "true",
 		"outbox.headers": `[{"name": "eventType", "column": "type"}]`, "inbox.topics": "a, b", "source.mode": "", "service_host": "x",
 	} {
-		t.Setenv(Variable(key), value)
+		t.Setenv(variableOf(key), value)
 	}
 	got, err := Load("", ForRelay)
 	if err != nil {

@@ -23,7 +23,7 @@ func (c *checker) check(ok bool, key, format string, args ...any) {
 }
 
 func (c *checker) required(set bool, key string) {
-	c.check(set, key, "is required: set it in the file that --config names, or as %s", Variable(key))
+	c.check(set, key, "is required: set it in the file that --config names, or as %s", variableOf(key))
 }
 
 func (c *checker) oneOf(key, value string, allowed ...string) {
@@ -65,8 +65,8 @@ var (
 	notInSlot = regexp.MustCompile(`[^a-z0-9_]`)
 )
 
-// SlotName returns the nearest name to the given one that Postgres allows for a slot.
-func SlotName(name string) string {
+// slotName returns the nearest name to the given one that Postgres allows for a slot.
+func slotName(name string) string {
 	legal := notInSlot.ReplaceAllString(strings.ToLower(name), "_")
 	return legal[:min(len(legal), maxIdentifier)]
 }
@@ -76,9 +76,9 @@ func (c *Config) validateNames(v *checker) {
 	v.required(c.Name != "", "name")
 	slot := c.Postgres.Slot
 	if slot == c.Name {
-		v.check(slotShape.MatchString(slot), "name", "is %q and also names the slot, but %s: use %s, or set postgres.slot", slot, slotRule, SlotName(slot))
+		v.check(slotShape.MatchString(slot), "name", "is %q and also names the slot, but %s: use %s, or set postgres.slot", slot, slotRule, slotName(slot))
 	}
-	v.check(slotShape.MatchString(slot), "postgres.slot", "is %q, but %s: use %s", slot, slotRule, SlotName(slot))
+	v.check(slotShape.MatchString(slot), "postgres.slot", "is %q, but %s: use %s", slot, slotRule, slotName(slot))
 	v.check(nameShape.MatchString(c.Name), "name", "is %q: use up to 63 ASCII letters, digits, '.', '_' and '-'", c.Name)
 	v.check(len(c.Postgres.Publication) <= maxIdentifier, "postgres.publication", "is longer than the 63 bytes that Postgres allows: shorten it")
 	v.topic("kafka.position_topic", c.Kafka.PositionTopic)

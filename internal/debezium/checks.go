@@ -12,9 +12,11 @@ var rewriters = []string{"column.mask.", "column.truncate.", "converters", "post
 func (im *importer) checkConnector() {
 	c := im.connector
 	if plugin := c.choice("plugin.name", "decoderbufs"); plugin != "pgoutput" {
-		im.refuse("plugin.name is %s%s, and the relay can take over only a pgoutput slot: "+
-			"make one as docs/debezium.md shows, then import a copy of the file with plugin.name=pgoutput and that slot.name",
-			plugin, map[bool]string{true: " by default"}[c.get("plugin.name") == ""])
+		if c.get("plugin.name") == "" {
+			plugin += " by default"
+		}
+		im.refuse("plugin.name is %s, and the relay can take over only a pgoutput slot: "+
+			"make one as docs/debezium.md shows, then import a copy of the file with plugin.name=pgoutput and that slot.name", plugin)
 	}
 	if im.flag(c, "slot.drop.on.stop", false) {
 		im.refuse("slot.drop.on.stop is true, so stopping the connector would drop the slot and its unsent events: set it to false in the connector first")
