@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/outbox-relay/outbox-relay/internal/config"
+	"github.com/outbox-relay/outbox-relay/internal/decode"
 	"github.com/outbox-relay/outbox-relay/internal/event"
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
 	"github.com/outbox-relay/outbox-relay/internal/route"
@@ -138,7 +139,7 @@ func (o *outbox) parse(columns, facts [][]byte) row {
 	record, _ := o.router.Route(columns)
 	r := row{Record: record, rank: int64(binary.BigEndian.Uint64(facts[0]))}
 	if facts[1] != nil {
-		r.created = postgres.Time(facts[1])
+		r.created = decode.Time(facts[1])
 	}
 	if facts[2][0] == 1 {
 		r.traits |= confirmed

@@ -2,8 +2,6 @@ package batch
 
 import (
 	"bytes"
-	"flag"
-	"os"
 	"reflect"
 	"testing"
 	"time"
@@ -13,14 +11,8 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/outbox-relay/outbox-relay/internal/event"
+	_ "github.com/outbox-relay/outbox-relay/internal/seeded"
 )
-
-func TestMain(m *testing.M) {
-	if err := flag.Set("rapid.seed", "1"); err != nil {
-		panic(err)
-	}
-	os.Exit(m.Run())
-}
 
 func drawRecord(t *rapid.T) event.Record {
 	field := rapid.OneOf(rapid.Just[[]byte](nil), rapid.Just([]byte{}), rapid.SliceOfN(rapid.Byte(), 1, 200))

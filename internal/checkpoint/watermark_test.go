@@ -1,22 +1,13 @@
 package checkpoint
 
 import (
-	"flag"
-	"os"
 	"testing"
 
 	"pgregory.net/rapid"
 
 	"github.com/outbox-relay/outbox-relay/internal/event"
+	_ "github.com/outbox-relay/outbox-relay/internal/seeded"
 )
-
-func TestMain(m *testing.M) {
-	// -rapid.seed on the command line explores further.
-	if err := flag.Set("rapid.seed", "1"); err != nil {
-		panic(err)
-	}
-	os.Exit(m.Run())
-}
 
 // stream models a walsender, and remembers what a restart from any LSN would skip.
 type stream struct {

@@ -7,9 +7,6 @@ import (
 	"time"
 )
 
-// postgresEpoch is 2000-01-01, from which the protocol counts, in Unix microseconds.
-const postgresEpoch = 946_684_800_000_000
-
 // reader checks every bound and remembers its first failure, after which it yields zeros.
 type reader struct {
 	data   []byte
@@ -63,7 +60,7 @@ func (r *reader) uint64() uint64 {
 	return 0
 }
 
-func (r *reader) time() time.Time { return time.UnixMicro(int64(r.uint64()) + postgresEpoch) }
+func (r *reader) time() time.Time { return fromMicros(int64(r.uint64())) }
 
 func (r *reader) string() string {
 	text := r.bytes(bytes.IndexByte(r.data[r.offset:], 0))

@@ -3,10 +3,9 @@ package relay
 import (
 	"context"
 	"errors"
-	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
+	"github.com/jackc/pgx/v5"
 
 	"github.com/outbox-relay/outbox-relay/internal/park"
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
@@ -32,6 +31,7 @@ type attempt struct {
 	catchUpOnly bool
 
 	session     *store.Session
+	row         *checkpointRow
 	server      postgres.Server
 	table       *table.Table
 	router      *route.Router
@@ -44,16 +44,6 @@ type attempt struct {
 	reader *table.Reader
 	// listing has the backfill's rows as they were where a new slot begins.
 	listing *table.Listing
-
-	// rowMu guards the rest.
-	rowMu sync.Mutex
-	// row is as stored, and nil before the first start.
-	row *store.Checkpoint
-	// rowVoid is set while the row is being replaced from another connection.
-	rowVoid bool
-	// report goes out with the next write of the row.
-	report store.Report
-	writes int64
 }
 
 // attempt takes the lock, has prepare bring the stored row into order, and relays. It returns nil after an orderly stop.
@@ -66,6 +56,7 @@ func (r *relay) attempt(stopping context.Context, prepare func(*attempt, context
 		return err
 	}
 	defer a.session.Close()
+	a.row = &checkpointRow{cfg: r.cfg, session: a.session, state: r.state}
 	if err := a.lead(stopping); err != nil {
 		return err
 	}
@@ -102,28 +93,6 @@ func (a *attempt) retain(ctx context.Context) error {
 	return nil
 }
 
-// beside runs main and its attendants. They end when it does, and a failure of any ends all.
-func beside(ctx context.Context, main func(context.Context) error, attendants ...func(context.Context) error) error {
-	group, ctx := errgroup.WithContext(ctx)
-	attending, dismiss := context.WithCancel(ctx)
-	defer dismiss()
-	for _, attendant := range attendants {
-		group.Go(func() error { return attendant(attending) })
-	}
-	group.Go(func() error {
-		err := main(ctx)
-		switch {
-		case err == nil:
-			dismiss()
-		case ctx.Err() != nil:
-			// What main ran into, such as a closed socket, is only the effect.
-			return context.Cause(ctx)
-		}
-		return err
-	})
-	return group.Wait()
-}
-
 // untilStopping derives a context for a wait that an orderly stop need not sit out.
 func (a *attempt) untilStopping(ctx context.Context) (context.Context, func()) {
 	ctx, cancel := context.WithCancelCause(ctx)
@@ -146,4 +115,18 @@ func (a *attempt) closeReader() {
 		a.reader.Close()
 		a.reader = nil
 	}
+}
+
+// proven reports whether the table, and not only the slot, can tell which events are unsent.
+func (a *attempt) proven() bool {
+	return a.table.Tracked && a.row.get().FollowsTable()
+}
+
+// ask runs a query on the session and returns its result.
+func ask[T any](ctx context.Context, a *attempt, query func(context.Context, postgres.Querier) (T, error)) (result T, err error) {
+	err = a.session.Do(ctx, func(ctx context.Context, conn *pgx.Conn) (err error) {
+		result, err = query(ctx, conn)
+		return err
+	})
+	return result, err
 }

@@ -8,7 +8,6 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/monitor"
 	"github.com/outbox-relay/outbox-relay/internal/report"
 	"github.com/outbox-relay/outbox-relay/internal/retry"
-	"github.com/outbox-relay/outbox-relay/internal/store"
 	"github.com/outbox-relay/outbox-relay/internal/table"
 )
 
@@ -20,7 +19,7 @@ func (a *attempt) backfill(ctx context.Context, listing *table.Listing, conditio
 	if listing == nil {
 		reader, err := a.openReader(ctx)
 		if err == nil {
-			_, err = a.awaitVisible(ctx, a.stored().ScanTo)
+			_, err = a.awaitVisible(ctx, a.row.get().ScanTo)
 		}
 		if err == nil {
 			listing, err = reader.List(ctx, condition, "")
@@ -67,7 +66,7 @@ func (a *attempt) awaitVisible(ctx context.Context, snapshot checkpoint.Snapshot
 		}
 		// A snapshot's xmax moves only when some transaction ends, and those that a slot's sees may have left no trace.
 		if now.Xmax < snapshot.Xmax {
-			if err := a.save(ctx, func(*store.Checkpoint) {}); err != nil {
+			if err := a.row.touch(ctx); err != nil {
 				return 0, err
 			}
 		}

@@ -91,7 +91,7 @@ func (a *attempt) begin(ctx context.Context, backfill string, from *replication.
 	if err != nil {
 		return err
 	}
-	return a.save(ctx, func(row *store.Checkpoint) { *row = fresh })
+	return a.row.save(ctx, func(row *store.Checkpoint) { *row = fresh })
 }
 
 // waiveRemoved keeps the rows that have already left a partitioned table from counting as a gap.

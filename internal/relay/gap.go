@@ -18,18 +18,14 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/table"
 )
 
-// The reasons for a mode other than the one asked for, as the mode metric and status show them.
+// The gaps that only the checkpoint row remembers, as nothing else shows them for long.
 const (
-	ReasonGap          = "gap"
-	ReasonEntering     = "entering_stream"
-	ReasonWALBudget    = "wal_budget"
-	ReasonCannotStream = "cannot_stream"
-	// ReasonUnreadable is a gap that the slot can never get past. It shows in the checkpoint row only.
+	// ReasonUnreadable is a place that the slot can never get past.
 	ReasonUnreadable = "slot_unreadable"
-	// ReasonUntracked is a gap that stays although the tracking returns. It too shows in the row only.
-	ReasonUntracked = "tracking_lost"
-	// ReasonRemoved is a gap that a scan has found. It too shows in the row only.
-	ReasonRemoved = "rows_removed"
+	// reasonUntracked stays although the tracking returns.
+	reasonUntracked = "tracking_lost"
+	// reasonRemoved is what a scan has found.
+	reasonRemoved = "rows_removed"
 )
 
 const gapAdvice = ": run `outbox-relay recover --backfill` to publish what the table holds, or `recover --accept-loss` to go on without it"
@@ -39,7 +35,7 @@ type Gap struct {
 	What string
 	// Restored is set if the database is in another cluster than the one that the checkpoint was stored in.
 	Restored bool
-	// Reason is ReasonUnreadable, ReasonUntracked, ReasonRemoved or empty.
+	// Reason is ReasonUnreadable, reasonUntracked, reasonRemoved or empty.
 	Reason string
 }
 
@@ -56,9 +52,9 @@ func identityGap(row *store.Checkpoint, server postgres.Server, t *table.Table, 
 		return &Gap{What: "the database was restored or upgraded into another cluster, where the stored positions mean nothing", Restored: true}
 	case row.Table != t.OID:
 		return gapf("%s is not the table that relay %s has read so far, which may have held unsent events", t.Name, row.Name)
-	case untracked(row, t), row.Reason == ReasonUntracked:
+	case untracked(row, t), row.Reason == reasonUntracked:
 		return untrackedGap(t)
-	case row.Reason == ReasonRemoved:
+	case row.Reason == reasonRemoved:
 		return recordedGap(row)
 	default:
 		return nil
@@ -73,7 +69,7 @@ func untracked(row *store.Checkpoint, t *table.Table) bool {
 func guarded(t *table.Table, row *store.Checkpoint) bool { return t.Tracked && row.Guarded }
 
 func untrackedGap(t *table.Table) *Gap {
-	return &Gap{Reason: ReasonUntracked, What: t.Name.String() + " has lost its tracking, if only for a while, with no slot to stand in for it, " +
+	return &Gap{Reason: reasonUntracked, What: t.Name.String() + " has lost its tracking, if only for a while, with no slot to stand in for it, " +
 		"so unsent rows may have been deleted (`init --track` puts back triggers that are off)"}
 }
 
@@ -89,7 +85,7 @@ func asGap(err error) error {
 	case errors.Is(err, replication.ErrUnreadable):
 		return &Gap{What: err.Error(), Reason: ReasonUnreadable}
 	case errors.Is(err, table.ErrRemoved):
-		return &Gap{What: err.Error() + ", as when a partition is dropped, detached or truncated", Reason: ReasonRemoved}
+		return &Gap{What: err.Error() + ", as when a partition is dropped, detached or truncated", Reason: reasonRemoved}
 	default:
 		return err
 	}
@@ -149,9 +145,9 @@ func heals(t *table.Table, row *store.Checkpoint) bool {
 }
 
 func (a *attempt) findGap(ctx context.Context) (gap *Gap, healable bool, err error) {
-	row := a.stored()
+	row := a.row.get()
 	err = a.session.Do(ctx, func(ctx context.Context, conn *pgx.Conn) (err error) {
-		gap, healable, err = FindGap(ctx, conn, a.cfg, a.server, a.table, &row)
+		gap, healable, err = FindGap(ctx, conn, a.cfg, a.server, a.table, row)
 		return err
 	})
 	return gap, healable, err
@@ -160,8 +156,8 @@ func (a *attempt) findGap(ctx context.Context) (gap *Gap, healable bool, err err
 // recordGap leaves word for status and recover. The next attempt finds the gap again, so a failure loses nothing.
 func (a *attempt) recordGap(ctx context.Context, gap *Gap) {
 	reason, detail := cmp.Or(gap.Reason, ReasonGap), postgres.Text(gap.Error())
-	if row := a.stored(); row.Reason != reason || row.Detail != detail && *gap != *recordedGap(&row) {
-		a.report = store.Report{Mode: monitor.ModeStopped, Reason: reason, Detail: detail}
-		_ = a.save(ctx, func(*store.Checkpoint) {})
+	if row := a.row.get(); row.Reason != reason || row.Detail != detail && *gap != *recordedGap(row) {
+		a.row.setReport(store.Report{Mode: monitor.ModeStopped, Reason: reason, Detail: detail})
+		_ = a.row.touch(ctx)
 	}
 }

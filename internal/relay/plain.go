@@ -13,11 +13,11 @@ import (
 // followPlain relays a table whose unsent events only the slot knows. It returns when the attempt stops,
 // or once a tracked table no longer needs the slot.
 func (a *attempt) followPlain(ctx context.Context) error {
-	if row := a.stored(); row.Backfill != "" {
+	if row := a.row.get(); row.Backfill != "" {
 		if err := a.backfill(ctx, a.listing, row.Backfill); err != nil {
 			return err
 		}
-		if err := a.save(ctx, func(row *store.Checkpoint) { row.Backfill, row.ScanTo = "", checkpoint.Snapshot{} }); err != nil {
+		if err := a.row.save(ctx, func(row *store.Checkpoint) { row.Backfill, row.ScanTo = "", checkpoint.Snapshot{} }); err != nil {
 			return err
 		}
 	}
@@ -40,7 +40,7 @@ func (a *attempt) checkSlotReadable() error {
 // stepIn stores the point at which the stream begins. A slot that is there is kept, as rows that were deleted exist
 // only in it. With a new slot, it lists the backfill's rows as they were at exactly that point.
 func (a *attempt) stepIn(ctx context.Context) error {
-	if err := a.checkSlotReadable(); err != nil || a.stored().LSN != 0 {
+	if err := a.checkSlotReadable(); err != nil || a.row.get().LSN != 0 {
 		return err
 	}
 	var slot replication.Slot
@@ -56,7 +56,7 @@ func (a *attempt) stepIn(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		return a.save(ctx, func(row *store.Checkpoint) { row.LSN, row.Fingerprint = slot.Confirmed, fingerprint })
+		return a.row.save(ctx, func(row *store.Checkpoint) { row.LSN, row.Fingerprint = slot.Confirmed, fingerprint })
 	}
 	created, err := a.createSlot(ctx)
 	if err != nil {
@@ -64,9 +64,9 @@ func (a *attempt) stepIn(ctx context.Context) error {
 	}
 	defer created.conn.Close()
 	inStep := func(row *store.Checkpoint) { row.LSN, row.Fingerprint = created.start, created.fingerprint }
-	backfill := a.stored().Backfill
+	backfill := a.row.get().Backfill
 	if backfill == "" {
-		return a.save(ctx, inStep)
+		return a.row.save(ctx, inStep)
 	}
 	reader, err := a.openReader(ctx)
 	if err != nil {
@@ -74,7 +74,7 @@ func (a *attempt) stepIn(ctx context.Context) error {
 	}
 	seen, err := reader.Exported(ctx, created.exported)
 	if err == nil {
-		err = a.save(ctx, func(row *store.Checkpoint) {
+		err = a.row.save(ctx, func(row *store.Checkpoint) {
 			inStep(row)
 			row.ScanTo, row.ScanProgress = seen, store.FromStart
 		})

@@ -30,7 +30,7 @@ func (a *attempt) prepare(ctx context.Context) error {
 	case gap != nil && !healable:
 		return gap
 	}
-	if err := a.forgetUnprovenSnapshot(ctx); err != nil || a.stored().Guarded {
+	if err := a.forgetUnprovenSnapshot(ctx); err != nil || a.row.get().Guarded {
 		return err
 	}
 	return a.trustGuards(ctx)
@@ -39,15 +39,15 @@ func (a *attempt) prepare(ctx context.Context) error {
 // forgetUnprovenSnapshot has the slot read up to a new snapshot before it can be let go. The stored one proves nothing
 // once rows can be removed: without the triggers, or with a partition.
 func (a *attempt) forgetUnprovenSnapshot(ctx context.Context) error {
-	row := a.stored()
+	row := a.row.get()
 	_, barred := a.streamBarred()
-	if row.Snapshot.IsZero() || guarded(a.table, &row) && (!barred || row.LSN == 0 || heals(a.table, &row)) {
+	if row.Snapshot.IsZero() || guarded(a.table, row) && (!barred || row.LSN == 0 || heals(a.table, row)) {
 		return nil
 	}
 	if err := a.checkSlotReadable(); err != nil {
 		return err
 	}
-	return a.save(ctx, func(row *store.Checkpoint) { row.Snapshot = checkpoint.Snapshot{} })
+	return a.row.save(ctx, func(row *store.Checkpoint) { row.Snapshot = checkpoint.Snapshot{} })
 }
 
 // trustGuards relies on the table's triggers from now on, whatever happened to them before.
@@ -58,7 +58,7 @@ func (a *attempt) trustGuards(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return a.save(ctx, func(row *store.Checkpoint) { row.Guarded = true })
+	return a.row.save(ctx, func(row *store.Checkpoint) { row.Guarded = true })
 }
 
 // load reads the row, and gives the metrics what is known before any event moves.
@@ -73,9 +73,7 @@ func (a *attempt) load(ctx context.Context) (found bool, err error) {
 	if err := a.checkFormerSlot(ctx, row.Slot); err != nil {
 		return false, err
 	}
-	a.rowMu.Lock()
-	a.row, a.rowVoid = row, false
-	a.rowMu.Unlock()
+	a.row.set(row)
 	a.state.UnsentSince(row.UnsentSince())
 	if _, err := a.readSlot(ctx); err != nil {
 		return false, err

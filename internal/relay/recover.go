@@ -53,9 +53,9 @@ func (a *attempt) gapToRecover(ctx context.Context) (*Gap, error) {
 		return nil, cmp.Or(err, ErrNoGap)
 	}
 	gap, _, err := a.findGap(ctx)
-	row := a.stored()
+	row := a.row.get()
 	if err == nil && gap == nil && row.Mode == monitor.ModeStopped {
-		gap = recordedGap(&row)
+		gap = recordedGap(row)
 	}
 	if err != nil || gap == nil {
 		return nil, cmp.Or(err, ErrNoGap)
@@ -64,7 +64,7 @@ func (a *attempt) gapToRecover(ctx context.Context) (*Gap, error) {
 }
 
 func (a *attempt) decide(ctx context.Context, gap *Gap, backfill bool) error {
-	row := a.stored()
+	row := a.row.get()
 	// The row keeps its word of the gap until the decision replaces it.
 	if err := a.trustGuards(ctx); err != nil {
 		return err
@@ -72,9 +72,7 @@ func (a *attempt) decide(ctx context.Context, gap *Gap, backfill bool) error {
 	if err := a.waiveRemoved(ctx); err != nil {
 		return err
 	}
-	a.rowMu.Lock()
-	a.report = store.Report{Mode: monitor.ModeConnecting}
-	a.rowMu.Unlock()
+	a.row.setReport(store.Report{Mode: monitor.ModeConnecting})
 	sameTable := a.proven() && row.Table == a.table.OID
 	switch {
 	case sameTable && gap.Restored:
@@ -82,13 +80,13 @@ func (a *attempt) decide(ctx context.Context, gap *Gap, backfill bool) error {
 			return err
 		}
 	case sameTable && backfill:
-		return a.save(ctx, func(row *store.Checkpoint) { row.LSN = 0 })
+		return a.row.save(ctx, func(row *store.Checkpoint) { row.LSN = 0 })
 	}
 	// On a tracked table, going on from now skips rows that are there to be had, but so the operator has chosen.
 	var kept *replication.Slot
 	if !sameTable {
 		var err error
-		if kept, err = a.salvageSlot(ctx, gap, &row); err != nil {
+		if kept, err = a.salvageSlot(ctx, gap, row); err != nil {
 			return err
 		}
 	}
@@ -125,9 +123,7 @@ func (a *attempt) restartPositions(ctx context.Context) error {
 	}
 	defer postgres.Close(conn)
 	// The watch must not write the old row back over the new one.
-	a.rowMu.Lock()
-	a.rowVoid = true
-	a.rowMu.Unlock()
+	a.row.suspend()
 	err = pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error {
 		rows, err := store.LoadAll(ctx, tx, a.table.OID)
 		if err != nil {

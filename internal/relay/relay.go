@@ -1,8 +1,21 @@
 // Package relay joins the parts: it takes the lock, moves rows from the stream or the table to the sink,
 // and stores what Kafka has confirmed.
 //
-// Run repeats attempts (attempt.go). Each checks that nothing can have been skipped (gap.go), then follows
-// plain.go or tracked.go. Those draw on stream.go, poll.go, scan.go and backfill.go, which all end in publish.go.
+// Run repeats attempts (attempt.go). One attempt goes through these files in turn:
+//
+//	lead.go, inspect.go    take the lock, and check the config against the server and the table
+//	prepare.go             load the checkpoint row (row.go), or make it (first_start.go), and stop at a gap (gap.go)
+//	deliver.go             open the sink, and follow the source
+//	plain.go, tracked.go   choose between the slot and the table
+//
+// From there a row takes one of three ways:
+//
+//	from the slot          stream.go, relation.go, publish.go, and back from Kafka through acknowledge.go
+//	from a tracked table   poll.go, scan.go, publish.go, until enter.go has a slot in step
+//	from before the start  backfill.go, publish.go
+//
+// Beside all that, watch.go looks at the table and keeps the slot (slot.go) within its budget (budget.go), and announce.go
+// tells operators the mode. Recover (recover.go) is an attempt that starts by deciding on a gap.
 package relay
 
 import (
@@ -14,7 +27,6 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/broker"
 	"github.com/outbox-relay/outbox-relay/internal/config"
 	"github.com/outbox-relay/outbox-relay/internal/monitor"
-	"github.com/outbox-relay/outbox-relay/internal/postgres"
 	"github.com/outbox-relay/outbox-relay/internal/retry"
 )
 
@@ -62,21 +74,6 @@ func Run(ctx context.Context, cfg *config.Config, state *monitor.State) error {
 }
 
 func isFatal(err error) bool {
-	_, mistake := errors.AsType[*config.Error](err)
 	_, tooLarge := errors.AsType[*config.RowSizeError](err)
-	return mistake || tooLarge
-}
-
-func (r *relay) failed(err error) {
-	if _, r.atGap = errors.AsType[*Gap](err); r.atGap {
-		r.state.SetMode(monitor.ModeStopped, ReasonGap)
-		r.trouble.Failed(slog.LevelError, "stopped at a gap: events may be missing", err)
-		return
-	}
-	r.state.SetMode(monitor.ModeConnecting, "")
-	if errors.Is(err, postgres.ErrAuthentication) || errors.Is(err, broker.ErrAuthentication) {
-		r.trouble.Failed(slog.LevelError, "authentication failed; retrying", err)
-	} else {
-		r.trouble.Failed(slog.LevelWarn, "relaying was interrupted; retrying", err)
-	}
+	return config.IsMistake(err) || tooLarge
 }

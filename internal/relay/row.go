@@ -2,108 +2,117 @@ package relay
 
 import (
 	"context"
-	"log/slog"
 	"os"
+	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/outbox-relay/outbox-relay/internal/config"
 	"github.com/outbox-relay/outbox-relay/internal/monitor"
-	"github.com/outbox-relay/outbox-relay/internal/postgres"
 	"github.com/outbox-relay/outbox-relay/internal/store"
 )
 
 // hostname names this replica in the checkpoint row.
 var hostname, _ = os.Hostname()
 
-// stored returns a copy of the checkpoint row, which must exist.
-func (a *attempt) stored() store.Checkpoint {
-	a.rowMu.Lock()
-	defer a.rowMu.Unlock()
-	return *a.row
+// checkpointRow is the leader's copy of its row. A change shows only once it is stored. It is safe for concurrent use.
+type checkpointRow struct {
+	cfg     *config.Config
+	session *store.Session
+	state   *monitor.State
+
+	mu sync.Mutex
+	// stored is nil before the first start.
+	stored *store.Checkpoint
+	// suspended is set while the row is being replaced from another connection.
+	suspended bool
+	// report goes out with the next write.
+	report store.Report
+	writes int64
 }
 
-// proven reports whether the table, and not only the slot, can tell which events are unsent.
-func (a *attempt) proven() bool {
-	row := a.stored()
-	return a.table.Tracked && row.FollowsTable()
+// set takes a row that was just read.
+func (r *checkpointRow) set(row *store.Checkpoint) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.stored, r.suspended = row, false
 }
 
-// save changes the checkpoint row durably.
-func (a *attempt) save(ctx context.Context, change func(*store.Checkpoint)) error {
-	_, err := a.saveIf(ctx, store.Always, change)
+// suspend drops all writes until the next set.
+func (r *checkpointRow) suspend() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.suspended = true
+}
+
+func (r *checkpointRow) exists() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.stored != nil
+}
+
+// get returns the row, which must exist, as it is now. It is only to be read: later changes replace it.
+func (r *checkpointRow) get() *store.Checkpoint {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.stored
+}
+
+// betweenWrites holds writes back while look runs, and tells it how many there have been.
+func (r *checkpointRow) betweenWrites(look func(writes int64) error) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return look(r.writes)
+}
+
+// setReport reports whether that is news.
+func (r *checkpointRow) setReport(report store.Report) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	news := r.report != report
+	r.report = report
+	return news
+}
+
+// touch writes the row with nothing new but the report and the time.
+func (r *checkpointRow) touch(ctx context.Context) error {
+	return r.save(ctx, func(*store.Checkpoint) {})
+}
+
+// save changes the row durably.
+func (r *checkpointRow) save(ctx context.Context, change func(*store.Checkpoint)) error {
+	_, err := r.saveIf(ctx, store.Always, change)
 	return err
 }
 
-// saveIf changes the row only if an SQL condition holds in the statement that stores it.
-func (a *attempt) saveIf(ctx context.Context, condition store.Condition, change func(*store.Checkpoint)) (saved bool, err error) {
-	a.rowMu.Lock()
-	defer a.rowMu.Unlock()
-	if a.rowVoid {
+// saveIf changes the row only if the condition holds in the statement that stores it.
+func (r *checkpointRow) saveIf(ctx context.Context, condition store.Condition, change func(*store.Checkpoint)) (saved bool, err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.suspended {
 		return false, nil
 	}
 	var row store.Checkpoint
-	if a.row != nil {
-		row = *a.row
+	if r.stored != nil {
+		row = *r.stored
 	}
 	change(&row)
-	if a.report.Mode != "" {
-		row.Report = a.report
+	if r.report.Mode != "" {
+		row.Report = r.report
 	}
-	row.Slot = a.cfg.Postgres.Slot
-	row.Leader, row.BehindSince, row.UpdatedAt = hostname, a.state.BehindSince(), time.Now()
+	row.Slot = r.cfg.Postgres.Slot
+	row.Leader, row.BehindSince, row.UpdatedAt = hostname, r.state.BehindSince(), time.Now()
 	if row.UpdatedAt.Sub(row.BehindSince) < currentWithin {
 		row.BehindSince = time.Time{}
 	}
-	err = a.session.Do(ctx, func(ctx context.Context, conn *pgx.Conn) (err error) {
+	err = r.session.Do(ctx, func(ctx context.Context, conn *pgx.Conn) (err error) {
 		saved, err = store.Save(ctx, conn, &row, condition)
 		return err
 	})
 	if saved && err == nil {
-		a.row = &row
-		a.writes++
+		r.stored = &row
+		r.writes++
 	}
 	return saved, err
-}
-
-// announce tells operators the mode, and the reason if it is not the one asked for.
-func (a *attempt) announce(ctx context.Context, mode, reason, detail string) error {
-	report := store.Report{Mode: mode, Reason: reason, Detail: postgres.Text(detail)}
-	a.rowMu.Lock()
-	unchanged := a.report == report
-	a.report = report
-	a.rowMu.Unlock()
-	if unchanged {
-		return nil
-	}
-	if err := a.save(ctx, func(*store.Checkpoint) {}); err != nil {
-		return err
-	}
-	a.state.SetMode(mode, reason)
-	switch {
-	case mode == monitor.ModeStopped:
-	case reason == "":
-		slog.Info("relaying", "mode", mode, "table", a.table.Name.String())
-	case reason == ReasonEntering:
-		slog.Info("relaying", "mode", mode, "reason", reason, "detail", detail)
-	default:
-		slog.Warn("polling in place of streaming", "mode", mode, "reason", reason, "detail", detail)
-	}
-	return nil
-}
-
-// working notes that the attempt has got somewhere, so that a later failure starts a new run of them.
-func (a *attempt) working() {
-	a.atGap = false
-	a.backoff.Reset()
-	a.trouble.Cleared("relaying again")
-}
-
-// ask runs a query on the session and returns its result.
-func ask[T any](ctx context.Context, a *attempt, query func(context.Context, postgres.Querier) (T, error)) (result T, err error) {
-	err = a.session.Do(ctx, func(ctx context.Context, conn *pgx.Conn) (err error) {
-		result, err = query(ctx, conn)
-		return err
-	})
-	return result, err
 }

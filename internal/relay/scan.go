@@ -31,14 +31,14 @@ type scanner struct {
 
 // resume finishes a scan that an earlier attempt stored. Another snapshot would give its rows in another order.
 func (s *scanner) resume(ctx context.Context) error {
-	row := s.stored()
+	row := s.row.get()
 	s.frontier = frontier{row.Snapshot, row.HighSeq}
 	if row.ScanTo.IsZero() {
 		return nil
 	}
 	to := frontier{row.ScanTo, row.ScanHighSeq}
 	// The write that stored the scan may not have reached a synchronous standby. This one waits for it.
-	err := s.save(ctx, func(*store.Checkpoint) {})
+	err := s.row.touch(ctx)
 	switch {
 	case err != nil:
 	case row.Backfill != "":
@@ -89,7 +89,7 @@ func (f frontier) storeIn(row *store.Checkpoint) {
 
 // settle stores the frontier, if the row still shows a scan that has finished.
 func (s *scanner) settle(ctx context.Context) error {
-	if s.stored().ScanTo.IsZero() {
+	if s.row.get().ScanTo.IsZero() {
 		return nil
 	}
 	return s.saveScanned(ctx, s.storeIn)
@@ -97,7 +97,7 @@ func (s *scanner) settle(ctx context.Context) error {
 
 // saveScanned stores what scans have found, unless the triggers may have let a row go before they looked.
 func (s *scanner) saveScanned(ctx context.Context, change func(*store.Checkpoint)) error {
-	saved, err := s.saveIf(ctx, store.StillGuarded, change)
+	saved, err := s.row.saveIf(ctx, store.StillGuarded, change)
 	if err == nil && !saved {
 		return untrackedGap(s.table)
 	}
@@ -108,7 +108,7 @@ func (s *scanner) saveScanned(ctx context.Context, change func(*store.Checkpoint
 func (s *scanner) publishScan(ctx context.Context, scan *table.Scan) error {
 	progress := report.StartProgress("publishing from the table", scan.Total)
 	defer progress.Finish()
-	shape, generation := s.tableShape(), s.stored().Generation
+	shape, generation := s.tableShape(), s.row.get().Generation
 	// Once markEvents are confirmed, so are the rows up to markSeq.
 	markEvents, markSeq, markedAt := s.out.events, scan.After, time.Now()
 	for left := scan.Total; left > 0; {
@@ -126,7 +126,7 @@ func (s *scanner) publishScan(ctx context.Context, scan *table.Scan) error {
 			markSeq = scan.After
 		}
 		if stopping || time.Since(markedAt) >= watchInterval && s.out.Progress().Confirmed >= markEvents {
-			if err := s.save(ctx, func(row *store.Checkpoint) { row.ScanProgress = markSeq }); err != nil {
+			if err := s.row.save(ctx, func(row *store.Checkpoint) { row.ScanProgress = markSeq }); err != nil {
 				return err
 			}
 			markEvents, markSeq, markedAt = s.out.events, scan.After, time.Now()

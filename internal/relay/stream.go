@@ -1,21 +1,20 @@
 package relay
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
 
 	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
 	"github.com/outbox-relay/outbox-relay/internal/config"
 	"github.com/outbox-relay/outbox-relay/internal/decode"
 	"github.com/outbox-relay/outbox-relay/internal/event"
 	"github.com/outbox-relay/outbox-relay/internal/monitor"
-	"github.com/outbox-relay/outbox-relay/internal/postgres"
 	"github.com/outbox-relay/outbox-relay/internal/replication"
 	"github.com/outbox-relay/outbox-relay/internal/store"
 )
 
-// streamer passes the slot's transactions on, and has keeper.go acknowledge what Kafka confirms.
+// streamer passes the slot's transactions on, and has its keeper acknowledge what Kafka confirms.
 type streamer struct {
 	*attempt
 	in *replication.Stream
@@ -28,11 +27,11 @@ type streamer struct {
 // or once it has confirmed the first snapshot of a tracked table.
 func (a *attempt) stream(ctx context.Context) error {
 	a.closeReader()
-	row := a.stored()
+	row := a.row.get()
 	s := &streamer{attempt: a, shapes: map[uint32]*shape{}, keeper: keeper{watermark: checkpoint.NewWatermark(row.LSN)}}
 	ctx, done := a.slotUse.begin(ctx)
 	defer done()
-	if err := a.whenSlotIsFree(ctx, func() error { return s.open(ctx, &row) }); err != nil {
+	if err := a.whenSlotIsFree(ctx, func() error { return s.open(ctx, row) }); err != nil {
 		return asGap(err)
 	}
 	defer s.in.Close()
@@ -97,18 +96,17 @@ func (s *streamer) checkSlot(ctx context.Context, row *store.Checkpoint) (replic
 }
 
 // relayAll reads until the stream ends. If it ends between transactions, all before that is flushed and acknowledged.
-func (s *streamer) relayAll(ctx context.Context, row store.Checkpoint) error {
+func (s *streamer) relayAll(ctx context.Context, row *store.Checkpoint) error {
 	err := s.read(ctx, event.Position{Generation: row.Generation, Timeline: s.in.Timeline})
 	_, tooLarge := errors.AsType[*config.RowSizeError](err)
-	if finished := errors.Is(err, replication.ErrFinished); !finished && !tooLarge && !errors.Is(err, replication.ErrUnreadable) {
+	switch {
+	case errors.Is(err, replication.ErrFinished):
+		return s.finish(ctx)
+	case tooLarge, errors.Is(err, replication.ErrUnreadable):
+		return cmp.Or(s.finish(ctx), err)
+	default:
 		return err
-	} else if finished {
-		err = nil
 	}
-	if err := s.finish(ctx); err != nil {
-		return err
-	}
-	return err
 }
 
 func (s *streamer) read(ctx context.Context, position event.Position) error {
@@ -141,39 +139,4 @@ func (s *streamer) read(ctx context.Context, position event.Position) error {
 			return err
 		}
 	}
-}
-
-// bind finds the mapped columns in a relation. The server describes it again after any change to the publication,
-// so checking here keeps later events from overtaking a hole.
-func (s *streamer) bind(ctx context.Context, relation *decode.Message) error {
-	if ours, err := s.isOutbox(ctx, relation); err != nil || !ours {
-		return err
-	}
-	fingerprint, err := ask(ctx, s.attempt, s.publication.Fingerprint)
-	if err != nil {
-		return err
-	}
-	if fingerprint != s.stored().Fingerprint {
-		return publicationGap()
-	}
-	columns := s.table.Complete(relation.Columns)
-	router, err := s.cfg.Mapping().Bind(columns)
-	if err != nil {
-		return fmt.Errorf("%w as the config maps it: the rows that come next were written to another shape of %s (%w)",
-			replication.ErrUnreadable, s.table.Name, err)
-	}
-	s.shapes[relation.RelationID] = &shape{columns, router}
-	return nil
-}
-
-// isOutbox also accepts a former table of the same name, whose rows may still be in the slot, and a partition,
-// under whose name rows were written before the publication was set to use the root's.
-func (s *streamer) isOutbox(ctx context.Context, relation *decode.Message) (bool, error) {
-	named := config.TableName{Schema: relation.Schema, Name: relation.Name} == s.table.Name
-	if same := named || relation.RelationID == s.table.OID; same || !s.table.Partitioned {
-		return same, nil
-	}
-	return ask(ctx, s.attempt, func(ctx context.Context, db postgres.Querier) (bool, error) {
-		return s.table.HasPartition(ctx, db, relation.RelationID)
-	})
 }

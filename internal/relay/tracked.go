@@ -17,14 +17,14 @@ type detour struct {
 
 // followTracked streams while it can, and otherwise polls. The table fills whatever the stream leaves out.
 func (a *attempt) followTracked(ctx context.Context) error {
-	why := detour{ReasonEntering, "reading the table until a slot is ready"}
+	why := detour{reasonEntering, "reading the table until a slot is ready"}
 	for a.stopping.Err() == nil {
-		if a.stored().LSN != 0 {
+		if a.row.get().LSN != 0 {
 			var err error
 			if why, err = a.streamTracked(ctx); err != nil || a.stopping.Err() != nil {
 				return err
 			}
-			if err := a.save(ctx, func(row *store.Checkpoint) { row.LSN = 0 }); err != nil {
+			if err := a.row.save(ctx, func(row *store.Checkpoint) { row.LSN = 0 }); err != nil {
 				return err
 			}
 		}
@@ -47,18 +47,18 @@ func (a *attempt) streamTracked(ctx context.Context) (detour, error) {
 		return why, nil
 	}
 	err := a.stream(ctx)
-	row := a.stored()
+	row := a.row.get()
 	gap, isGap := errors.AsType[*Gap](err)
 	switch {
 	case err == nil || ctx.Err() != nil:
 		return detour{}, err
 	case a.slotUse.dropped.Swap(false):
-		return detour{ReasonWALBudget, fmt.Sprintf("%v (%s), so it is let go until the relay has caught up", errOverBudget, a.cfg.Source.WALBudget)}, nil
-	case isGap && heals(a.table, &row):
+		return detour{reasonWALBudget, fmt.Sprintf("%v (%s), so it is let go until the relay has caught up", errOverBudget, a.cfg.Source.WALBudget)}, nil
+	case isGap && heals(a.table, row):
 		return detour{ReasonGap, gap.What + "; the table fills the gap"}, nil
-	case a.cfg.Source.Mode == config.ModeAuto && heals(a.table, &row) &&
+	case a.cfg.Source.Mode == config.ModeAuto && heals(a.table, row) &&
 		(errors.Is(err, replication.ErrRefused) || errors.Is(err, replication.ErrSlotInUse)):
-		return detour{ReasonCannotStream, err.Error()}, nil
+		return detour{reasonCannotStream, err.Error()}, nil
 	default:
 		return detour{}, err
 	}
@@ -70,7 +70,7 @@ func (a *attempt) streamBarred() (detour, bool) {
 		return detour{}, true
 	}
 	if err := replication.CheckServer(a.server); err != nil {
-		return detour{ReasonCannotStream, err.Error()}, true
+		return detour{reasonCannotStream, err.Error()}, true
 	}
 	return detour{}, false
 }

@@ -26,10 +26,7 @@ func (a *attempt) watch(ctx context.Context) error {
 	return retry.Every(ctx, watchInterval, func() error {
 		a.state.Beat()
 		slot, err := a.readSlot(ctx)
-		a.rowMu.Lock()
-		loaded := a.row != nil
-		a.rowMu.Unlock()
-		if err != nil || !loaded {
+		if err != nil || !a.row.exists() {
 			return err
 		}
 		if err := a.watchTable(ctx); err != nil {
@@ -45,7 +42,7 @@ func (a *attempt) watch(ctx context.Context) error {
 // watchTable starts over if the table was replaced, or gained or lost its tracking, if only for a while.
 func (a *attempt) watchTable(ctx context.Context) error {
 	same, err := ask(ctx, a, a.table.Unchanged)
-	if row := a.stored(); err == nil && same && guarded(a.table, &row) && !a.catchUpOnly {
+	if err == nil && same && guarded(a.table, a.row.get()) && !a.catchUpOnly {
 		same, err = ask(ctx, a, func(ctx context.Context, db postgres.Querier) (bool, error) {
 			return store.IsGuarded(ctx, db, a.cfg.Name)
 		})
@@ -64,17 +61,17 @@ func (a *attempt) reportBacklog(ctx context.Context) error {
 			return err
 		}
 	}
-	row, since := a.stored(), a.state.BehindSince()
+	row, since := a.row.get(), a.state.BehindSince()
 	behind := !since.IsZero() && time.Since(since) >= currentWithin
 	if behind == row.BehindSince.IsZero() && time.Since(row.UpdatedAt) >= reportInterval {
-		return a.save(ctx, func(*store.Checkpoint) {})
+		return a.row.touch(ctx)
 	}
 	return nil
 }
 
 // measureBacklog asks a tracked table for its oldest unsent row.
 func (a *attempt) measureBacklog(ctx context.Context) error {
-	row, now := a.stored(), time.Now()
+	row, now := a.row.get(), time.Now()
 	if !a.table.Tracked || row.Snapshot.IsZero() || row.SystemID != a.server.SystemID || row.Table != a.table.OID {
 		return nil
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgproto3"
 
+	"github.com/outbox-relay/outbox-relay/internal/decode"
 	"github.com/outbox-relay/outbox-relay/internal/event"
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
 	"github.com/outbox-relay/outbox-relay/internal/retry"
@@ -27,7 +28,7 @@ func (s *Stream) Acknowledge(lsn event.LSN) error {
 	for range 3 {
 		status = binary.BigEndian.AppendUint64(status, uint64(s.acknowledged))
 	}
-	status = binary.BigEndian.AppendUint64(status, uint64(time.Since(postgres.Epoch).Microseconds()))
+	status = binary.BigEndian.AppendUint64(status, uint64(decode.Micros(time.Now())))
 	return s.send(&pgproto3.CopyData{Data: append(status, 1)})
 }
 

@@ -3,12 +3,10 @@ package setup
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"slices"
 	"time"
 
-	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
 
 	"github.com/outbox-relay/outbox-relay/internal/config"
@@ -18,11 +16,7 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/table"
 )
 
-const (
-	setupLockClass = 0x6f627873
-	// lockPatience is how long a step keeps trying for the table's lock.
-	lockPatience = 2 * time.Minute
-)
+const setupLockClass = 0x6f627873
 
 // Options are init's flags.
 type Options struct {
@@ -146,33 +140,6 @@ func takeTurn(ctx context.Context, conn *pgx.Conn) error {
 		if tries == 0 {
 			slog.Info("waiting for another init to finish")
 		}
-		if err := backoff.Wait(ctx); err != nil {
-			return err
-		}
-	}
-}
-
-// persist tries again while the table is busy, pausing so that the application spends little time queued behind it.
-// The alternative is advice for a role that lacks a privilege.
-func persist(ctx context.Context, purpose, alternative string, try func() error) error {
-	backoff, started := retry.Backoff{Min: 200 * time.Millisecond, Max: time.Second}, time.Now()
-	var trouble retry.Trouble
-	for {
-		err := try()
-		switch {
-		case err == nil:
-			return nil
-		case postgres.HasCode(err, pgerrcode.InsufficientPrivilege):
-			return config.Errorf("cannot %s (%s): connect as the role that owns the table and the schema outbox_relay, %s",
-				purpose, postgres.Message(err), alternative)
-		case postgres.HasCode(err, pgerrcode.UndefinedObject):
-			return config.Errorf("cannot %s (%s): create it, and run this again", purpose, postgres.Message(err))
-		case !postgres.HasCode(err, pgerrcode.LockNotAvailable, pgerrcode.DeadlockDetected):
-			return fmt.Errorf("cannot %s: %w", purpose, err)
-		case time.Since(started) > lockPatience:
-			return fmt.Errorf("cannot %s, as long transactions keep the table locked: find them in pg_stat_activity, and run this again", purpose)
-		}
-		trouble.Failed(slog.LevelInfo, "the table is busy; trying again to "+purpose, err)
 		if err := backoff.Wait(ctx); err != nil {
 			return err
 		}

@@ -1,4 +1,7 @@
 // Package setup prepares a database for a relay, and removes the relay from it again.
+//
+// Init runs a Script, whose steps are the templates in sql/: those of InitScript for a new table, and those of track.go for an
+// upgrade. Teardown first surveys what the relay has in the database (footprint.go).
 package setup
 
 import (

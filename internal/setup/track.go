@@ -43,19 +43,19 @@ func checkTrackable(ctx context.Context, db postgres.Querier, cfg *config.Config
 	var deleted int64
 	names := cfg.Outbox.Columns
 	err := db.QueryRow(ctx, `
-		SELECT EXISTS (SELECT FROM pg_inherits WHERE inhrelid = $1 OR inhparent = $1 AND NOT $2),
-		       EXISTS (SELECT FROM pg_trigger WHERE tgrelid = $1 AND tgname = $3),
+		SELECT EXISTS (SELECT FROM pg_inherits WHERE inhrelid = $1),
+		       EXISTS (SELECT FROM pg_trigger WHERE tgrelid = $1 AND tgname = $2),
 		       (SELECT sum(pg_stat_get_tuples_deleted(oid)) FROM (`+treeSQL("$1")+`) tree (oid)),
-		       EXISTS (SELECT FROM pg_attribute, pg_sequence WHERE attrelid = $1 AND attname = $4 AND attidentity = 'a'
-		               AND seqrelid = $5 AND seqcache = 1 AND seqincrement > 0 AND seqmin > 0 AND NOT seqcycle),
+		       EXISTS (SELECT FROM pg_attribute, pg_sequence WHERE attrelid = $1 AND attname = $3 AND attidentity = 'a'
+		               AND seqrelid = $4 AND seqcache = 1 AND seqincrement > 0 AND seqmin > 0 AND NOT seqcycle),
 		       EXISTS (SELECT FROM pg_attribute JOIN pg_attrdef ON adrelid = attrelid AND adnum = attnum
-		               WHERE attrelid = $1 AND attname = $6 AND attnotnull AND pg_get_expr(adbin, adrelid) = '((pg_current_xact_id())::text)::bigint')`,
-		t.OID, t.Partitioned, table.RowTrigger, names.Seq, t.Sequence, names.TxID).Scan(&inherits, &guarded, &deleted, &seqFits, &txidFits)
+		               WHERE attrelid = $1 AND attname = $5 AND attnotnull AND pg_get_expr(adbin, adrelid) = '((pg_current_xact_id())::text)::bigint')`,
+		t.OID, table.RowTrigger, names.Seq, t.Sequence, names.TxID).Scan(&inherits, &guarded, &deleted, &seqFits, &txidFits)
 	if err != nil {
 		return fmt.Errorf("inspect table %s: %w", t.Name, err)
 	}
 	if inherits {
-		return config.Errorf("table %s is a partition or takes part in inheritance: only a whole table can be tracked, so name one in outbox.table", t.Name)
+		return config.Errorf("table %s is a partition or inherits from another: only a whole table can be tracked, so name one in outbox.table", t.Name)
 	}
 	clash := func(name, key, wanted string, fits func(oid uint32) bool) error {
 		if column, found := t.Column(name); found && !fits(column.Type) {

@@ -19,7 +19,7 @@ import (
 // FromStart is the progress of a scan that has confirmed nothing.
 const FromStart = math.MinInt64
 
-// Checkpoint is a relay's row. schema.sql explains the fields; zero values stand for NULL.
+// Checkpoint is a relay's row. schema.sql and guards.sql explain the fields; zero values stand for NULL.
 type Checkpoint struct {
 	Name        string
 	Table       uint32
@@ -110,6 +110,20 @@ func scanCheckpoint(row pgx.CollectableRow) (*Checkpoint, error) {
 	}
 	return &c, err
 }
+
+// Condition is SQL that Save evaluates in the statement that writes the row.
+type Condition string
+
+// The conditions under which Save writes a row.
+const (
+	// Always holds in any case.
+	Always Condition = "true"
+	// StillGuarded holds while the stored row is Guarded.
+	StillGuarded Condition = "(SELECT " + guardedSQL + " FROM outbox_relay.checkpoint WHERE name = $1)"
+)
+
+// FingerprintIs holds while an expression gives the fingerprint that is being saved.
+func FingerprintIs(expression string) Condition { return Condition(expression + " = $6") }
 
 // Save writes the row if the condition holds, and reports whether it did. A new row is Guarded.
 func Save(ctx context.Context, db postgres.Querier, c *Checkpoint, condition Condition) (bool, error) {

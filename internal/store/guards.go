@@ -8,20 +8,6 @@ import (
 
 const guardedSQL = "guards @> outbox_relay.guards(outbox_table)"
 
-// The conditions under which Save writes a row.
-const (
-	// Always holds in any case.
-	Always Condition = "true"
-	// StillGuarded holds while the stored row is Guarded.
-	StillGuarded Condition = "(SELECT " + guardedSQL + " FROM outbox_relay.checkpoint WHERE name = $1)"
-)
-
-// Condition is SQL that Save evaluates in the statement that writes the row.
-type Condition string
-
-// FingerprintIs holds while an expression gives the fingerprint that is being saved.
-func FingerprintIs(expression string) Condition { return Condition(expression + " = $6") }
-
 // TrustGuards takes the table's triggers as they are now, which makes the relay's row Guarded again.
 func TrustGuards(ctx context.Context, db postgres.Querier, name string, table uint32) error {
 	_, err := db.Exec(ctx, "UPDATE outbox_relay.checkpoint SET guards = outbox_relay.guards($2::oid) WHERE name = $1", name, table)

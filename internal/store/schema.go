@@ -1,4 +1,5 @@
-// Package store keeps the relay's state in the schema outbox_relay: its version, the checkpoint row, and the lock.
+// Package store keeps the relay's state in the schema outbox_relay: its version (schema.go) and the checkpoint row
+// (checkpoint.go, guards.go). The leader writes them on the session that holds its lock (session.go).
 package store
 
 import (
@@ -13,6 +14,8 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/config"
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
 )
+
+const migrationLockClass = 0x6f627872
 
 //go:embed schema.sql
 var firstSchema string

@@ -7,7 +7,6 @@ import (
 
 	"github.com/jackc/pgerrcode"
 
-	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
 	"github.com/outbox-relay/outbox-relay/internal/config"
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
 )
@@ -33,7 +32,7 @@ func (r *Reader) List(ctx context.Context, condition, exported string) (*Listing
 		sql += " ORDER BY " + strings.Join(order, ", ") + ", ctid"
 	}
 	conn := r.conn.PgConn()
-	err := conn.Exec(ctx, importSQL(exported)+"SET LOCAL enable_seqscan = on").Close()
+	err := conn.Exec(ctx, beginSQL(exported)+"SET LOCAL enable_seqscan = on").Close()
 	if err == nil {
 		// The extended protocol takes one statement, so the condition cannot bring another.
 		_, err = conn.ExecParams(ctx, sql, nil, nil, nil, nil).Close()
@@ -82,11 +81,4 @@ func (r *Reader) IsEmpty(ctx context.Context) (empty bool, err error) {
 		return false, r.explain(err)
 	}
 	return empty, nil
-}
-
-// SeenSQL is a condition for the rows of a tracked table that the snapshot sees.
-func (t *Table) SeenSQL(snapshot checkpoint.Snapshot) string { return seenSQL(t.TxIDSQL(), snapshot) }
-
-func seenSQL(txid string, snapshot checkpoint.Snapshot) string {
-	return fmt.Sprintf("(%[1]s < %[2]d AND %[1]s <> ALL ('{%[3]s}'::bigint[]))", txid, snapshot.Xmax, checkpoint.JoinIDs(snapshot.Running))
 }

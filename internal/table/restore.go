@@ -7,16 +7,9 @@ import (
 	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
 
-	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
 	"github.com/outbox-relay/outbox-relay/internal/config"
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
 )
-
-// SentSQL is a condition for the rows that a stored snapshot vouches for. The bound on seq keeps out
-// the rows of a later cluster, whose transaction ids start over.
-func (t *Table) SentSQL(snapshot checkpoint.Snapshot, highSeq int64) string {
-	return fmt.Sprintf("(%s AND %s <= %d)", t.SeenSQL(snapshot), t.SeqSQL(), highSeq)
-}
 
 // Relabel gives the rows that meet the condition txid 0, which checkpoint.Origin sees, and all others txid 1,
 // which every later snapshot sees. A scan from Origin then publishes just those others.

@@ -14,8 +14,8 @@ import (
 	"github.com/jackc/pgx/v5/pgproto3"
 	"github.com/jackc/pgx/v5/pgtype"
 
-	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
 	"github.com/outbox-relay/outbox-relay/internal/config"
+	"github.com/outbox-relay/outbox-relay/internal/decode"
 	"github.com/outbox-relay/outbox-relay/internal/event"
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
 )
@@ -78,44 +78,6 @@ func OpenReader(ctx context.Context, cfg *config.Config, t *Table) (*Reader, err
 // Close ends the connection.
 func (r *Reader) Close() { postgres.Close(r.conn) }
 
-// Snapshot returns the current snapshot, and a bound on the seq of the rows that it sees.
-func (r *Reader) Snapshot(ctx context.Context) (snapshot checkpoint.Snapshot, highSeq int64, err error) {
-	ctx, cancel := context.WithTimeout(ctx, postgres.SilenceLimit)
-	defer cancel()
-	var text string
-	if err := r.conn.QueryRow(ctx, "SELECT pg_current_snapshot()::text, "+r.table.HighSeqSQL()).Scan(&text, &highSeq); err != nil {
-		return snapshot, 0, r.explain(err)
-	}
-	snapshot, err = checkpoint.ParseSnapshot(text)
-	return snapshot, highSeq, err
-}
-
-// CurrentSnapshot returns the snapshot of a statement run now.
-func CurrentSnapshot(ctx context.Context, db postgres.Querier) (checkpoint.Snapshot, error) {
-	var text string
-	if err := db.QueryRow(ctx, "SELECT pg_current_snapshot()::text").Scan(&text); err != nil {
-		return checkpoint.Snapshot{}, fmt.Errorf("take a snapshot: %w", err)
-	}
-	return checkpoint.ParseSnapshot(text)
-}
-
-// Exported returns the snapshot that a new slot has exported under the given name.
-func (r *Reader) Exported(ctx context.Context, name string) (checkpoint.Snapshot, error) {
-	results, err := r.conn.PgConn().Exec(ctx, importSQL(name)+"SELECT pg_current_snapshot(); COMMIT").ReadAll()
-	if err != nil {
-		return checkpoint.Snapshot{}, fmt.Errorf("read the slot's snapshot: %w", err)
-	}
-	return checkpoint.ParseSnapshot(string(results[len(results)-2].Rows[0][0]))
-}
-
-func importSQL(exported string) string {
-	sql := "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;"
-	if exported != "" {
-		sql += "SET TRANSACTION SNAPSHOT " + postgres.Literal(exported) + ";"
-	}
-	return sql
-}
-
 // visitRows runs a query that selects r.selection. If visit fails, the remaining rows are read and dropped.
 func (r *Reader) visitRows(ctx context.Context, sql string, params [][]byte, visit func(*Row) error) (count int, err error) {
 	result := r.conn.PgConn().ExecParams(ctx, sql, params, nil, nil, r.formats)
@@ -125,7 +87,7 @@ func (r *Reader) visitRows(ctx context.Context, sql string, params [][]byte, vis
 		values := result.Values()
 		row.Values, row.Seq, row.Created = values[:mapped], int64(binary.BigEndian.Uint64(values[mapped])), now
 		if created := values[mapped+1]; created != nil {
-			if at := postgres.Time(created); at.Before(now) {
+			if at := decode.Time(created); at.Before(now) {
 				row.Created = at
 			}
 		}

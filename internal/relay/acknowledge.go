@@ -77,9 +77,9 @@ func (s *streamer) round(ctx context.Context, last bool) error {
 	if !due {
 		return nil
 	}
-	row := s.stored()
+	row := s.row.get()
 	// The safe LSN was read first, so an unchanged fingerprint here vouches for all of the stream before it.
-	saved, err := s.saveIf(ctx, store.FingerprintIs(s.publication.FingerprintSQL()), func(row *store.Checkpoint) {
+	saved, err := s.row.saveIf(ctx, store.FingerprintIs(s.publication.FingerprintSQL()), func(row *store.Checkpoint) {
 		row.LSN = next.LSN
 		if seen := next.Confirmed; seen != nil && s.table.Tracked && seen.Snapshot.Covers(row.Snapshot) {
 			row.Snapshot, row.HighSeq = seen.Snapshot, seen.HighSeq
@@ -102,20 +102,22 @@ func (s *streamer) round(ctx context.Context, last bool) error {
 // takeReading also notices a changed publication while there is nothing to store, and a server that has begun
 // to count the relay as a synchronous standby.
 func (s *streamer) takeReading(ctx context.Context) (checkpoint.Reading, error) {
-	s.rowMu.Lock()
-	defer s.rowMu.Unlock()
-	reading, server := checkpoint.Reading{At: time.Now(), OwnWrites: s.writes}, s.server
+	var reading checkpoint.Reading
+	server := s.server
 	var snapshot, fingerprint string
-	err := s.session.Do(ctx, func(ctx context.Context, conn *pgx.Conn) error {
-		// The statement's snapshot is taken before any of its functions runs.
-		return conn.QueryRow(ctx, `SELECT pg_current_snapshot()::text, `+s.table.HighSeqSQL()+`, pg_current_wal_insert_lsn() - '0/0',
+	err := s.row.betweenWrites(func(writes int64) error {
+		reading.At, reading.OwnWrites = time.Now(), writes
+		return s.session.Do(ctx, func(ctx context.Context, conn *pgx.Conn) error {
+			// The statement's snapshot is taken before any of its functions runs.
+			return conn.QueryRow(ctx, `SELECT pg_current_snapshot()::text, `+s.table.HighSeqSQL()+`, pg_current_wal_insert_lsn() - '0/0',
 			pg_current_wal_flush_lsn() - '0/0', current_setting('synchronous_standby_names'), `+s.publication.FingerprintSQL()).
-			Scan(&snapshot, &reading.HighSeq, &reading.Inserted, &reading.Flushed, &server.SynchronousStandbys, &fingerprint)
+				Scan(&snapshot, &reading.HighSeq, &reading.Inserted, &reading.Flushed, &server.SynchronousStandbys, &fingerprint)
+		})
 	})
 	switch {
 	case err != nil:
 		return reading, store.Explain(err, "read the server's position")
-	case fingerprint != s.row.Fingerprint:
+	case fingerprint != s.row.get().Fingerprint:
 		return reading, publicationGap()
 	case server.TakesRelayForStandby():
 		return reading, errors.New("synchronous_standby_names now matches the relay")

@@ -14,8 +14,6 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
 )
 
-const migrationLockClass = 0x6f627872
-
 // ErrLockLost means that another replica may lead by now.
 var ErrLockLost = errors.New("the session that holds the lock has ended")
 

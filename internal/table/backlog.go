@@ -1,0 +1,39 @@
+package table
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/jackc/pgerrcode"
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
+	"github.com/outbox-relay/outbox-relay/internal/postgres"
+)
+
+// ErrBusy means that the table is locked for now, as by a migration.
+var ErrBusy = errors.New("the table is locked")
+
+// oldestSample is how many of the first unsent rows OldestUnsent looks at. Transaction ids follow time closely.
+const oldestSample = 100
+
+// OldestUnsent returns when the oldest row was created that a confirmed snapshot does not see,
+// or the zero time if there is none. It reads a few index entries, however many rows there are.
+func (t *Table) OldestUnsent(ctx context.Context, db postgres.Querier, confirmed checkpoint.Snapshot) (time.Time, error) {
+	first := func(condition string) string {
+		return fmt.Sprintf("(SELECT %s AS created FROM %s WHERE %s %s ORDER BY %[3]s, %[5]s LIMIT %[6]d)",
+			t.CreatedSQL(), t.SQL(), t.TxIDSQL(), condition, t.SeqSQL(), oldestSample)
+	}
+	var oldest pgtype.Timestamptz
+	err := db.QueryRow(ctx, "SELECT min(created) FROM ("+first(">= $1")+" UNION ALL "+first("= ANY ($2)")+") unsent",
+		confirmed.Xmax, confirmed.Running).Scan(&oldest)
+	if postgres.HasCode(err, pgerrcode.LockNotAvailable) {
+		err = ErrBusy
+	}
+	if err != nil {
+		return time.Time{}, fmt.Errorf("find the oldest unsent row of %s: %w", t.Name, err)
+	}
+	return oldest.Time, nil
+}

@@ -1,0 +1,58 @@
+package table
+
+import (
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/outbox-relay/outbox-relay/internal/config"
+	"github.com/outbox-relay/outbox-relay/internal/event"
+	"github.com/outbox-relay/outbox-relay/internal/route"
+)
+
+// Mapped returns the columns that records are made of, which is the shape of the rows that this package reads.
+func (t *Table) Mapped() []event.Column {
+	var columns []event.Column
+	for _, name := range t.mapping.Columns() {
+		if column, found := t.Column(name); found {
+			columns = append(columns, column.Column)
+		}
+	}
+	return columns
+}
+
+// Router checks the mapping against the table, and binds it to the shape that Mapped gives.
+func (t *Table) Router() (*route.Router, error) {
+	router, err := t.mapping.Bind(t.Mapped())
+	if missing, ok := errors.AsType[*route.MissingColumnError](err); ok {
+		names := make([]string, len(t.Columns))
+		for i, column := range t.Columns {
+			names[i] = column.Name
+		}
+		return nil, config.Errorf("table %s has no column %q: set %s to one of %s", t.Name, missing.Column, missing.Setting, strings.Join(names, ", "))
+	}
+	if err != nil {
+		return nil, config.Errorf("table %s: %w", t.Name, err)
+	}
+	for _, name := range t.mapping.Columns() {
+		if column, _ := t.Column(name); column.Generated {
+			return nil, config.Errorf("column %q of %s is generated, and the stream leaves such columns out: map the columns that it is made from", name, t.Name)
+		}
+	}
+	return router, nil
+}
+
+// Complete adds what a Relation message leaves out, for the columns that still have their type.
+func (t *Table) Complete(streamed []event.Column) []event.Column {
+	columns := slices.Clone(streamed)
+	for i, streamed := range columns {
+		current, found := t.Column(streamed.Name)
+		if found && current.Declared == streamed.Type {
+			columns[i].Type, columns[i].NotNull, columns[i].Default = current.Type, current.NotNull, current.Default
+			if current.Declared != current.Type {
+				columns[i].Modifier = current.Modifier
+			}
+		}
+	}
+	return columns
+}

@@ -1,0 +1,48 @@
+package table
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
+	"github.com/outbox-relay/outbox-relay/internal/postgres"
+)
+
+// CurrentSnapshot returns the snapshot of a statement run now.
+func CurrentSnapshot(ctx context.Context, db postgres.Querier) (checkpoint.Snapshot, error) {
+	var text string
+	if err := db.QueryRow(ctx, "SELECT pg_current_snapshot()::text").Scan(&text); err != nil {
+		return checkpoint.Snapshot{}, fmt.Errorf("take a snapshot: %w", err)
+	}
+	return checkpoint.ParseSnapshot(text)
+}
+
+// Snapshot returns the current snapshot, and a bound on the seq of the rows that it sees.
+func (r *Reader) Snapshot(ctx context.Context) (snapshot checkpoint.Snapshot, highSeq int64, err error) {
+	ctx, cancel := context.WithTimeout(ctx, postgres.SilenceLimit)
+	defer cancel()
+	var text string
+	if err := r.conn.QueryRow(ctx, "SELECT pg_current_snapshot()::text, "+r.table.HighSeqSQL()).Scan(&text, &highSeq); err != nil {
+		return snapshot, 0, r.explain(err)
+	}
+	snapshot, err = checkpoint.ParseSnapshot(text)
+	return snapshot, highSeq, err
+}
+
+// Exported returns the snapshot that a new slot has exported under the given name.
+func (r *Reader) Exported(ctx context.Context, name string) (checkpoint.Snapshot, error) {
+	results, err := r.conn.PgConn().Exec(ctx, beginSQL(name)+"SELECT pg_current_snapshot(); COMMIT").ReadAll()
+	if err != nil {
+		return checkpoint.Snapshot{}, fmt.Errorf("read the slot's snapshot: %w", err)
+	}
+	return checkpoint.ParseSnapshot(string(results[len(results)-2].Rows[0][0]))
+}
+
+// beginSQL opens a transaction with one snapshot: the exported one or, with none, its own.
+func beginSQL(exported string) string {
+	sql := "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;"
+	if exported != "" {
+		sql += "SET TRANSACTION SNAPSHOT " + postgres.Literal(exported) + ";"
+	}
+	return sql
+}
