@@ -37,22 +37,30 @@ type Table struct {
 	mapping *route.Mapping
 }
 
-const inheritedFromSQL = "(c.relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid))"
+// These find rows of the table c that the stream would leave out.
+const (
+	inheritedFromSQL = "(c.relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid))"
+	// unloggedPartitionSQL names a partition that writes no WAL here, or is empty. Unlike pg_partition_tree it takes no lock.
+	unloggedPartitionSQL = `coalesce((WITH RECURSIVE tree (oid) AS (SELECT c.oid UNION ALL SELECT inhrelid FROM pg_inherits, tree WHERE inhparent = tree.oid)
+		SELECT min(oid::regclass::text) FROM tree JOIN pg_class part USING (oid)
+		WHERE oid <> c.oid AND (part.relkind = 'f' OR part.relkind = 'r' AND part.relpersistence <> 'p')), '')`
+)
 
 // Describe reads the table's shape from the catalog. It needs no privilege on the table.
 func Describe(ctx context.Context, db postgres.Querier, cfg *config.Config) (*Table, error) {
 	t := &Table{Name: cfg.Outbox.Table, outbox: cfg.Outbox, mapping: cfg.Mapping()}
-	var kind, persistence string
+	var kind, persistence, unloggedPartition string
 	var inheritedFrom bool
 	err := db.QueryRow(ctx, `
-		SELECT c.oid, c.relkind::text, c.relpersistence::text, `+inheritedFromSQL+`, `+TrackedSQL("c.oid", cfg.Outbox.Columns)+`,
+		SELECT c.oid, c.relkind::text, c.relpersistence::text, `+inheritedFromSQL+`, `+unloggedPartitionSQL+`,
+		       `+TrackedSQL("c.oid", cfg.Outbox.Columns)+`,
 		       EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND tgname = $3 AND obj_description(oid, 'pg_trigger') = $4),
 		       coalesce((SELECT d.objid FROM pg_depend d JOIN pg_attribute a ON a.attrelid = d.refobjid AND a.attnum = d.refobjsubid
 		                 WHERE d.classid = 'pg_class'::regclass AND d.refclassid = 'pg_class'::regclass AND d.refobjid = c.oid
 		                   AND d.deptype = 'i' AND a.attname = $5), 0)
 		FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE n.nspname = $1 AND c.relname = $2`,
 		t.Name.Schema, t.Name.Name, RowTrigger, MadeByInit, cfg.Outbox.Columns.Seq).
-		Scan(&t.OID, &kind, &persistence, &inheritedFrom, &t.Tracked, &t.MadeByInit, &t.Sequence)
+		Scan(&t.OID, &kind, &persistence, &inheritedFrom, &unloggedPartition, &t.Tracked, &t.MadeByInit, &t.Sequence)
 	switch {
 	case errors.Is(err, pgx.ErrNoRows):
 		return nil, config.Errorf("table %s %w: correct outbox.table (names keep their case), or make it with `outbox-relay init`", t.Name, ErrMissing)
@@ -64,15 +72,20 @@ func Describe(ctx context.Context, db postgres.Querier, cfg *config.Config) (*Ta
 		return nil, config.Errorf("other tables inherit from %s, and the stream would leave their rows out: use declarative partitioning", t.Name)
 	case persistence != "p":
 		return nil, config.Errorf("table %s is unlogged, so a crash would lose its events: ALTER TABLE %s SET LOGGED", t.Name, t.SQL())
+	case unloggedPartition != "":
+		return nil, config.Errorf("partition %s of %s is unlogged or foreign, and the stream leaves its rows out: "+
+			"detach it or SET it LOGGED, and see to the events that it holds", unloggedPartition, t.Name)
 	}
 	t.Partitioned = kind == "p"
 	return t, t.readColumns(ctx, db)
 }
 
-// Unchanged reports whether the name still leads to this table, and it is still tracked or still plain.
+// Unchanged reports whether the name still leads to this table, the stream still has all its rows,
+// and it is still tracked or still plain.
 func (t *Table) Unchanged(ctx context.Context, db postgres.Querier) (same bool, err error) {
 	err = db.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
-		WHERE c.oid = $1 AND n.nspname = $2 AND c.relname = $3 AND NOT `+inheritedFromSQL+` AND `+TrackedSQL("c.oid", t.outbox.Columns)+` = $4)`,
+		WHERE c.oid = $1 AND n.nspname = $2 AND c.relname = $3 AND NOT `+inheritedFromSQL+` AND `+unloggedPartitionSQL+` = ''
+		  AND `+TrackedSQL("c.oid", t.outbox.Columns)+` = $4)`,
 		t.OID, t.Name.Schema, t.Name.Name, t.Tracked).Scan(&same)
 	return same, err
 }

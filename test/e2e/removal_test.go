@@ -260,3 +260,13 @@ func TestTheFirstSchemaMigratesUnderACheckpoint(t *testing.T) {
 	f.deleteUnguarded("outbox")
 	relay.WaitLog("stopped at a gap", "lost its tracking")
 }
+
+func TestAnUnloggedPartitionIsRefused(t *testing.T) {
+	t.Parallel()
+	f := setup(t)
+	f.partition()
+	relay := f.startStreaming()
+	f.db.Exec("CREATE UNLOGGED TABLE fast PARTITION OF outbox FOR VALUES IN ('order-3')")
+	f.insert(1, "order-3")
+	relay.Result().AssertFails(2, "partition fast of public.outbox is unlogged")
+}
