@@ -13,8 +13,8 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/config"
 )
 
-// ApplicationName identifies every connection to the server, whatever the URL says.
-const ApplicationName = "outbox-relay"
+// applicationName identifies every connection to the server, whatever the URL says.
+const applicationName = "outbox-relay"
 
 const (
 	// EvictAfter is how long Postgres bears with a silent leader before it frees the lock and the slot.
@@ -115,7 +115,7 @@ func parse(ctx context.Context, cfg config.Postgres) (*pgx.ConnConfig, error) {
 	if err := applyClientOptions(&parsed.Config); err != nil {
 		return nil, err
 	}
-	parsed.RuntimeParams["application_name"] = ApplicationName
+	parsed.RuntimeParams["application_name"] = applicationName
 	if parsed.ConnectTimeout == 0 {
 		parsed.ConnectTimeout = connectTimeout
 	}

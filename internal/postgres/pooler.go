@@ -2,16 +2,12 @@ package postgres
 
 import (
 	"context"
-	"errors"
 	"strconv"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/outbox-relay/outbox-relay/internal/config"
 )
-
-// ErrPooler marks refusePooler's refusal.
-var ErrPooler = errors.New("postgres.url leads to a pooler in transaction mode, which cannot keep a session's lock or settings")
 
 // refusePooler fails if the connection goes through a pooler that shares server sessions between clients,
 // where a lock or a setting would silently pass to someone else.
@@ -40,7 +36,8 @@ func refusePooler(ctx context.Context, conn *pgx.Conn, cfg config.Postgres) erro
 		err = rollbackErr
 	}
 	if err == nil && shared {
-		return config.Errorf("%w: connect to Postgres directly, or through a session pool", ErrPooler)
+		return config.Errorf("postgres.url leads to a pooler in transaction mode, which cannot keep a session's lock or settings: " +
+			"connect to Postgres directly, or through a session pool")
 	}
 	return err
 }

@@ -42,7 +42,7 @@ func DescribeServer(ctx context.Context, db Querier) (s Server, err error) {
 func (s Server) TakesRelayForStandby() bool {
 	separates := func(r rune) bool { return strings.ContainsRune(" \t\n,()\"", r) }
 	for name := range strings.FieldsFuncSeq(s.SynchronousStandbys, separates) {
-		if name == "*" || strings.EqualFold(name, ApplicationName) {
+		if name == "*" || strings.EqualFold(name, applicationName) {
 			return true
 		}
 	}

@@ -17,8 +17,7 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/table"
 )
 
-// ErrNoGap means that there is nothing to recover from.
-var ErrNoGap = errors.New("the relay is not at a gap, so there is nothing to recover from")
+var errNoGap = errors.New("the relay is not at a gap, so there is nothing to recover from")
 
 // Recovery says what Recover did.
 type Recovery struct {
@@ -50,7 +49,7 @@ func Recover(ctx context.Context, cfg *config.Config, backfill bool) (recovery R
 func (a *attempt) gapToRecover(ctx context.Context) (*Gap, error) {
 	found, err := a.load(ctx)
 	if err != nil || !found {
-		return nil, cmp.Or(err, ErrNoGap)
+		return nil, cmp.Or(err, errNoGap)
 	}
 	gap, _, err := a.findGap(ctx)
 	row := a.row.get()
@@ -58,7 +57,7 @@ func (a *attempt) gapToRecover(ctx context.Context) (*Gap, error) {
 		gap = recordedGap(row)
 	}
 	if err != nil || gap == nil {
-		return nil, cmp.Or(err, ErrNoGap)
+		return nil, cmp.Or(err, errNoGap)
 	}
 	return gap, nil
 }

@@ -53,7 +53,7 @@ func (o Outcome) WriteText(text *report.Text) {
 // Plan returns the SQL that Init would run. Only an upgrade needs the database for that.
 func Plan(ctx context.Context, cfg *config.Config, options Options) (Script, error) {
 	if !options.Track {
-		return InitScript(cfg, options.Role), nil
+		return initScript(cfg, options.Role), nil
 	}
 	conn, err := postgres.Connect(ctx, cfg.Postgres, nil)
 	if err != nil {
@@ -68,7 +68,7 @@ func Plan(ctx context.Context, cfg *config.Config, options Options) (Script, err
 func plan(ctx context.Context, conn *pgx.Conn, cfg *config.Config, options Options) (Script, *table.Table, error) {
 	t, err := table.Describe(ctx, conn, cfg)
 	if errors.Is(err, table.ErrMissing) {
-		return InitScript(cfg, options.Role), nil, nil
+		return initScript(cfg, options.Role), nil, nil
 	}
 	if err == nil {
 		err = checkMapping(cfg, t, options.Track)
@@ -82,7 +82,7 @@ func plan(ctx context.Context, conn *pgx.Conn, cfg *config.Config, options Optio
 	case !t.Tracked && (cfg.Outbox.Retention > 0 || cfg.Source.Mode == config.ModePoll):
 		return nil, nil, config.Errorf("table %s is plain, and outbox.retention and source.mode poll need a tracked one: run `outbox-relay init --track`", t.Name)
 	default:
-		return InitScript(cfg, options.Role), t, nil
+		return initScript(cfg, options.Role), t, nil
 	}
 }
 

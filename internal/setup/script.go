@@ -1,6 +1,6 @@
 // Package setup prepares a database for a relay, and removes the relay from it again.
 //
-// Init runs a Script, whose steps are the templates in sql/: those of InitScript for a new table, and those of track.go for an
+// Init runs a Script, whose steps are the templates in sql/: those of initScript for a new table, and those of track.go for an
 // upgrade. Teardown first surveys what the relay has in the database (footprint.go).
 package setup
 
@@ -30,9 +30,9 @@ func (s Script) String() string {
 	return sql.String()
 }
 
-// InitScript makes a tracked table where there is none, and all else that a relay needs to run as the role.
+// initScript makes a tracked table where there is none, and all else that a relay needs to run as the role.
 // A plain table stays as it is.
-func InitScript(cfg *config.Config, role string) Script {
+func initScript(cfg *config.Config, role string) Script {
 	s := newSubject(cfg, role)
 	return append(Script{schemaStep(), {"make the table, unless there is one", s.block("table.sql")}}, accessSteps(cfg, s)...)
 }

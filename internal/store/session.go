@@ -14,8 +14,8 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
 )
 
-// ErrLockLost means that another replica may lead by now.
-var ErrLockLost = errors.New("the session that holds the lock has ended")
+// errLockLost means that another replica may lead by now.
+var errLockLost = errors.New("the session that holds the lock has ended")
 
 // Session is the connection on which a relay takes its lock and then does all its writing,
 // so that one that has lost the lock can write nothing. Postgres ends it if it stays idle for postgres.EvictAfter.
@@ -71,7 +71,7 @@ func (s *Session) DoWithin(ctx context.Context, limit time.Duration, work func(c
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.conn.IsClosed() {
-		return ErrLockLost
+		return errLockLost
 	}
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
