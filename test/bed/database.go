@@ -153,3 +153,12 @@ func (db *DB) Script(sql string) {
 	psql.Stdin = strings.NewReader(sql)
 	Output(db.t, psql)
 }
+
+// AwaitAcknowledged waits until a relay's slot has passed everything committed so far.
+func (db *DB) AwaitAcknowledged(slot string) {
+	db.t.Helper()
+	now := Value[string](db, "SELECT pg_current_wal_flush_lsn()::text")
+	// That may lie past the relay's own last write, which it follows only once someone else has committed.
+	db.Exec("SELECT pg_current_xact_id()")
+	db.Await("SELECT confirmed_flush_lsn >= $2::pg_lsn FROM pg_replication_slots WHERE slot_name = $1", slot, now)
+}

@@ -87,6 +87,14 @@ func (b Binary) Launch(t T, config Config, args ...string) *Relay {
 	return &Relay{Process: Start(t, "outbox-relay "+strings.Join(args, " "), cmd), HTTP: addr}
 }
 
+// Serve starts a prepared command of the relay, with its HTTP on a free port, and does not wait.
+func Serve(t T, name string, cmd *exec.Cmd) *Relay {
+	t.Helper()
+	addr := FreeAddr(t)
+	cmd.Env = append(cmd.Env, "OUTBOX_RELAY_HTTP_LISTEN="+addr)
+	return &Relay{Process: Start(t, name, cmd), HTTP: addr}
+}
+
 // Start is Launch, then WaitReady.
 func (b Binary) Start(t T, config Config, args ...string) *Relay {
 	t.Helper()

@@ -60,9 +60,7 @@ func (h *hospital) beside(service string, args ...string) *exec.Cmd {
 }
 
 func (h *hospital) startBeside(service string, args ...string) *bed.Relay {
-	cmd, addr := h.beside(service, args...), bed.FreeAddr(h.t)
-	cmd.Env = append(cmd.Env, "OUTBOX_RELAY_HTTP_LISTEN="+addr)
-	relay := &bed.Relay{Process: bed.Start(h.t, "outbox-relay "+args[0], cmd), HTTP: addr}
+	relay := bed.Serve(h.t, "outbox-relay "+args[0], h.beside(service, args...))
 	relay.WaitReady()
 	return relay
 }
@@ -106,11 +104,7 @@ func (h *hospital) awaitPublished() []*kgo.Record {
 }
 
 // awaitCheckpoint waits until the relay has nothing left to send.
-func (h *hospital) awaitCheckpoint() {
-	db := h.databases["admissions"]
-	now := bed.Value[string](db, "SELECT pg_current_wal_flush_lsn()::text")
-	db.Await("SELECT confirmed_flush_lsn >= $1::pg_lsn FROM pg_replication_slots", now)
-}
+func (h *hospital) awaitCheckpoint() { h.databases["admissions"].AwaitAcknowledged("admissions") }
 
 func (h *hospital) runPharmacy(records int) outcome {
 	pharmacy := h.start("pharmacy")

@@ -37,8 +37,8 @@ func TestConfigMistakeIsOneLine(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			run := binary.Command("run", "--config", bed.WriteFile(t, "relay.yaml", c.file))
-			run.Env = append(run.Env, "OUTBOX_RELAY_HTTP_LISTEN="+bed.FreeAddr(t), "OUTBOX_RELAY_LOG_LEVEL=warn", c.variable)
-			assertMistake(t, bed.Start(t, "outbox-relay run", run).Result(), c.want)
+			run.Env = append(run.Env, "OUTBOX_RELAY_LOG_LEVEL=warn", c.variable)
+			assertMistake(t, bed.Serve(t, "outbox-relay run", run).Result(), c.want)
 		})
 	}
 }

@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"encoding/json"
-	"slices"
 	"strings"
 	"testing"
 
@@ -39,9 +38,9 @@ func (f *fixture) startStandbyRelay() *bed.Relay {
 // startFile runs a relay on the text of a config file, with further environment variables.
 func (f *fixture) startFile(config string, environment ...string) *bed.Relay {
 	f.t.Helper()
-	addr, run := bed.FreeAddr(f.t), f.binary.Command("run", "--config", bed.WriteFile(f.t, "relay.yaml", config))
-	run.Env = slices.Concat(run.Env, environment, []string{"OUTBOX_RELAY_HTTP_LISTEN=" + addr})
-	relay := &bed.Relay{Process: bed.Start(f.t, "outbox-relay run", run), HTTP: addr}
+	run := f.binary.Command("run", "--config", bed.WriteFile(f.t, "relay.yaml", config))
+	run.Env = append(run.Env, environment...)
+	relay := bed.Serve(f.t, "outbox-relay run", run)
 	f.db.AwaitStreaming(relay.Process, f.name)
 	relay.WaitReady()
 	return relay

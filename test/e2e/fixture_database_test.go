@@ -46,10 +46,7 @@ func (f *fixture) burnWAL(segments int) {
 // awaitAcknowledged waits until the slot has passed everything committed so far.
 func (f *fixture) awaitAcknowledged() {
 	f.t.Helper()
-	now := f.walPosition()
-	// That may lie past the relay's own last write, which it follows only once someone else has committed.
-	f.db.Exec("SELECT pg_current_xact_id()")
-	f.db.Await("SELECT confirmed_flush_lsn >= $2::pg_lsn FROM pg_replication_slots WHERE slot_name = $1", f.name, now)
+	f.db.AwaitAcknowledged(f.name)
 }
 
 func (f *fixture) walPosition() string {
