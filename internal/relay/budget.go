@@ -52,8 +52,7 @@ func (u *slotUse) revoke() {
 
 // keepBudget drops a slot that holds too much, whatever the source is doing. The source then finds it gone, and scans.
 func (a *attempt) keepBudget(ctx context.Context, slot replication.Slot) error {
-	// The attempt may be stopping because the table has changed, and can no longer stand in for the slot.
-	if stopping := a.stopping.Err() != nil; stopping || !a.overBudget(slot) {
+	if !a.overBudget(slot) {
 		return nil
 	}
 	a.slotUse.dropped.Store(true)

@@ -32,8 +32,11 @@ func (a *attempt) watch(ctx context.Context) error {
 		if err := a.watchTable(ctx); err != nil {
 			return err
 		}
-		if err := a.keepBudget(ctx, slot); err != nil {
-			return err
+		// A table that has just changed may no longer stand in for the slot.
+		if a.stopping.Err() == nil {
+			if err := a.keepBudget(ctx, slot); err != nil {
+				return err
+			}
 		}
 		return a.reportBacklog(ctx)
 	})
