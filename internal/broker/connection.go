@@ -28,6 +28,7 @@ const (
 type connection struct {
 	socket   *socket
 	wire     *protocol.Conn
+	producer producer
 	lastUsed time.Time // zero until a request has been answered
 	expires  time.Time // zero unless the broker limits the login
 }
@@ -85,12 +86,17 @@ func (c *connection) negotiateVersions() error {
 		versions[key] = key.SelectVersion(offered.MinVersion, offered.MaxVersion)
 	}
 	c.wire.SetVersions(versions)
+	c.producer.version = versions[protocol.Produce]
 	return Code(res.ErrorCode)
 }
 
 func (c *connection) roundTrip(ctx context.Context, req protocol.Message) (res protocol.Message, err error) {
 	err = c.guard(ctx, func() error {
-		res, err = c.wire.RoundTrip(req)
+		if records, ok := req.(*ProduceRequest); ok {
+			res, err = c.producer.roundTrip(c.wire, records)
+		} else {
+			res, err = c.wire.RoundTrip(req)
+		}
 		return err
 	})
 	if err == nil {

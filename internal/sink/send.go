@@ -1,7 +1,6 @@
 package sink
 
 import (
-	"bytes"
 	"context"
 	"slices"
 	"strings"
@@ -9,21 +8,14 @@ import (
 
 	"github.com/segmentio/kafka-go/compress"
 	"github.com/segmentio/kafka-go/compress/snappy"
-	"github.com/segmentio/kafka-go/protocol"
 	"github.com/segmentio/kafka-go/protocol/produce"
-	"github.com/segmentio/kafka-go/protocol/rawproduce"
 
 	"github.com/outbox-relay/outbox-relay/internal/batch"
 	"github.com/outbox-relay/outbox-relay/internal/broker"
 )
 
-const (
-	acksAll = -1
-	// replicationTimeout is how long the broker waits for its followers. It is below the client's own timeout.
-	replicationTimeout = 10 * time.Second
-	// requestLimit keeps a request far below a broker's default socket.request.max.bytes.
-	requestLimit = 8 << 20
-)
+// requestLimit keeps a request far below a broker's default socket.request.max.bytes.
+const requestLimit = 8 << 20
 
 var codecs = map[string]batch.Codec{
 	"gzip":   &compress.GzipCodec,
@@ -159,8 +151,8 @@ func (s *Sink) ship(ctx context.Context, addr string, shipments []shipment) erro
 	return s.settle(shipments, response, sendErr)
 }
 
-func (s *Sink) request(shipments []shipment) (*rawproduce.Request, error) {
-	request := &rawproduce.Request{Acks: acksAll, Timeout: int32(replicationTimeout.Milliseconds())}
+func (s *Sink) request(shipments []shipment) (*broker.ProduceRequest, error) {
+	request := &broker.ProduceRequest{}
 	if s.options.Transactions != nil {
 		request.TransactionalID = s.options.Transactions.id
 	}
@@ -175,13 +167,10 @@ func (s *Sink) request(shipments []shipment) (*rawproduce.Request, error) {
 			}
 		}
 		if i == 0 || sent.lane.topic != shipments[i-1].lane.topic {
-			request.Topics = append(request.Topics, rawproduce.RequestTopic{Topic: sent.lane.topic.name})
+			request.Topics = append(request.Topics, broker.ProduceTopic{Name: sent.lane.topic.name})
 		}
 		last := &request.Topics[len(request.Topics)-1]
-		last.Partitions = append(last.Partitions, rawproduce.RequestPartition{
-			Partition: sent.lane.partition,
-			RecordSet: protocol.RawRecordSet{Reader: bytes.NewReader(sent.wire)},
-		})
+		last.Partitions = append(last.Partitions, broker.ProducePartition{Index: sent.lane.partition, RecordSet: sent.wire})
 	}
 	return request, nil
 }

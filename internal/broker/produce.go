@@ -1,0 +1,98 @@
+package broker
+
+import (
+	"bufio"
+	"encoding/binary"
+	"io"
+	"time"
+
+	"github.com/segmentio/kafka-go/protocol"
+	// The response's type registers itself.
+	_ "github.com/segmentio/kafka-go/protocol/produce"
+)
+
+const (
+	acksAll = 0xffff
+	// replicationTimeout is how long the broker waits for its followers. It is below callTimeout.
+	replicationTimeout = 10 * time.Second
+)
+
+// ProduceRequest asks for acks=all, and is answered by a produce.Response. It writes its record sets from where
+// they lie: kafka-go's own would copy them all first, which for large events is a fifth of the relay's work.
+type ProduceRequest struct {
+	// TransactionalID is empty outside a transaction.
+	TransactionalID string
+	Topics          []ProduceTopic
+}
+
+type ProduceTopic struct {
+	Name       string
+	Partitions []ProducePartition
+}
+
+type ProducePartition struct {
+	Index int32
+	// RecordSet starts with its length.
+	RecordSet []byte
+}
+
+func (*ProduceRequest) ApiKey() protocol.ApiKey { return protocol.Produce } //nolint:revive // kafka-go names the method.
+
+// producer sends produce requests on one connection.
+type producer struct {
+	// version lies between 3 and 8, which share one layout of the request.
+	version       int16
+	correlationID int32
+	out           *bufio.Writer
+}
+
+func (p *producer) roundTrip(conn io.ReadWriter, r *ProduceRequest) (protocol.Message, error) {
+	if p.out == nil {
+		p.out = bufio.NewWriterSize(conn, 64<<10)
+	}
+	p.correlationID++
+	for _, piece := range r.pieces(p.version, p.correlationID) {
+		_, _ = p.out.Write(piece) // Flush reports the first failure.
+	}
+	if err := p.out.Flush(); err != nil {
+		return nil, err
+	}
+	answered, response, err := protocol.ReadResponse(conn, protocol.Produce, p.version)
+	if err == nil && answered != p.correlationID {
+		err = protocol.Errorf("request %d got the answer to %d", p.correlationID, answered)
+	}
+	return response, err
+}
+
+// pieces returns the request's bytes, in which fields and record sets take turns.
+func (r *ProduceRequest) pieces(version int16, correlationID int32) [][]byte {
+	order := binary.BigEndian
+	text := func(to []byte, s string) []byte { return append(order.AppendUint16(to, uint16(len(s))), s...) }
+
+	fields := make([]byte, 4, 256) // The length comes last.
+	fields = order.AppendUint16(fields, uint16(protocol.Produce))
+	fields = order.AppendUint16(fields, uint16(version))
+	fields = text(order.AppendUint32(fields, uint32(correlationID)), clientID)
+	if r.TransactionalID == "" {
+		fields = append(fields, 0xff, 0xff) // Null.
+	} else {
+		fields = text(fields, r.TransactionalID)
+	}
+	fields = order.AppendUint16(fields, acksAll)
+	fields = order.AppendUint32(fields, uint32(replicationTimeout.Milliseconds()))
+	fields = order.AppendUint32(fields, uint32(len(r.Topics)))
+
+	var pieces [][]byte
+	length := -4
+	for _, topic := range r.Topics {
+		fields = order.AppendUint32(text(fields, topic.Name), uint32(len(topic.Partitions)))
+		for _, partition := range topic.Partitions {
+			fields = order.AppendUint32(fields, uint32(partition.Index))
+			pieces, length = append(pieces, fields, partition.RecordSet), length+len(fields)+len(partition.RecordSet)
+			fields = fields[len(fields):]
+		}
+	}
+	pieces = append(pieces, fields)
+	order.PutUint32(pieces[0], uint32(length+len(fields)))
+	return pieces
+}
