@@ -7,4 +7,6 @@ import (
 	"time"
 )
 
-func letFill(_ *net.TCPConn, pause time.Duration) { time.Sleep(pause) }
+type filler struct{}
+
+func (filler) wait(_ *net.TCPConn, pause time.Duration, _ int) { time.Sleep(pause) }

@@ -10,49 +10,79 @@ import (
 func TestACurrentStreamIsNeverPaused(t *testing.T) {
 	var p pacer
 	now := time.Unix(1000, 0)
-	p.saw(&decode.Message{Kind: decode.Begin, Sent: now, Committed: now.Add(-time.Hour)}, true)
-	p.saw(&decode.Message{Kind: decode.Begin, Sent: now, Committed: now.Add(-time.Millisecond)}, true)
+	p.saw(&decode.Message{Kind: decode.Begin, Sent: now, Committed: now.Add(-time.Hour)}, 21, true)
+	p.saw(&decode.Message{Kind: decode.Begin, Sent: now, Committed: now.Add(-time.Millisecond)}, 21, true)
 	if p.read(100, readBuffer); p.pause(now) != 0 {
 		t.Error("a current stream was paused")
 	}
 }
 
-func TestOnlySmallRowsArePaused(t *testing.T) {
-	now := time.Unix(1000, 0)
-	for size, paused := range map[int]bool{300: true, 8 << 10: false} {
-		var p pacer
-		p.saw(&decode.Message{Kind: decode.Begin, Sent: now, Committed: now.Add(-time.Hour)}, true)
-		for range 10 {
-			p.saw(&decode.Message{Kind: decode.Insert, Sent: now}, true)
-			p.read(size, readBuffer)
+// server sends a backlog at a steady speed whenever the sockets on the way have room.
+type server struct {
+	room, rowSize int
+	// decoding is a silence before each hundredth row.
+	decoding time.Duration
+}
+
+// drain returns the share of the time in which the server worked, and the bytes that a pause gathered on average.
+func (s server) drain() (share float64, perPause int) {
+	const pauses, nanosecondsPerByte = 2000, 5
+	var p pacer
+	start := time.Unix(1000, 0)
+	now, clock, rows, worked := start, start, 0, time.Duration(0)
+	for range pauses {
+		p.saw(&decode.Message{Kind: decode.Begin, Sent: clock, Committed: start.Add(-time.Hour)}, 21, true)
+		p.read(21, readBuffer)
+		now = now.Add(p.pause(now))
+		gathered := 0
+		// The reader gets at least one row, even if it has to wait for that.
+		for gathered == 0 || gathered < s.room && clock.Before(now) {
+			work := time.Duration(s.rowSize * nanosecondsPerByte)
+			if rows%100 == 0 {
+				work += s.decoding
+			}
+			clock, worked, gathered, rows = clock.Add(work), worked+work, gathered+s.rowSize, rows+1
+			p.saw(&decode.Message{Kind: decode.Insert, Sent: clock}, s.rowSize, true)
 		}
-		if pause := p.pause(now); (pause > 0) != paused {
-			t.Errorf("rows of %d bytes: got a pause of %s", size, pause)
+		p.read(gathered, readBuffer)
+		if clock.Before(now) {
+			clock = now
 		}
+		now = clock
+	}
+	return float64(worked) / float64(now.Sub(start)), rows * s.rowSize / pauses
+}
+
+func TestAServerWithAQueueIsNotPaused(t *testing.T) {
+	var p pacer
+	start := time.Unix(1000, 0)
+	pauseAfter := func(sent, transit time.Duration) time.Duration {
+		p.saw(&decode.Message{Kind: decode.Begin, Sent: start.Add(sent), Committed: start.Add(-time.Hour)}, 21, true)
+		p.read(21, readBuffer)
+		return p.pause(start.Add(sent + transit))
+	}
+	const link = 25 * time.Millisecond
+	if pauseAfter(0, link) == 0 || pauseAfter(10*time.Millisecond, link) == 0 {
+		t.Error("a long link alone stopped the pauses")
+	}
+	if pause := pauseAfter(20*time.Millisecond, 3*link); pause != 0 {
+		t.Errorf("got a pause of %s after a message that had stood in a queue", pause)
 	}
 }
 
 func TestPausesDoNotThrottleAServerWithLittleRoom(t *testing.T) {
-	const bytesPerMicrosecond = 100
 	for _, room := range []int{200 << 10, 1 << 20, 4 << 20} {
-		var p pacer
-		start := time.Unix(1000, 0)
-		now, sent := start, 0
-		for range 2000 {
-			p.saw(&decode.Message{Kind: decode.Begin, Sent: now, Committed: start.Add(-time.Hour)}, true)
-			p.read(1, readBuffer)
-			pause := p.pause(now)
-			// The server sends until the sockets are full, and then waits for the pause to end.
-			busy := min(pause, time.Duration(room/bytesPerMicrosecond)*time.Microsecond)
-			gathered := int(busy.Microseconds()) * bytesPerMicrosecond
-			for row := 0; row <= gathered; row += 1000 {
-				p.saw(&decode.Message{Kind: decode.Insert, Sent: now.Add(time.Duration(row/bytesPerMicrosecond) * time.Microsecond)}, true)
-			}
-			p.read(gathered, readBuffer)
-			now, sent = now.Add(pause), sent+gathered
-		}
-		if share := float64(sent) / float64(now.Sub(start).Microseconds()*bytesPerMicrosecond); share < 2.0/3 {
+		if share, _ := (server{room: room, rowSize: 1000}).drain(); share < 2.0/3 {
 			t.Errorf("with room for %d bytes the server works %.0f%% of the time", room, 100*share)
+		}
+	}
+}
+
+func TestPausesGatherRowsOfAnySizeAndHoldNoneUp(t *testing.T) {
+	for _, rowSize := range []int{400, 8 << 10, 1 << 20} {
+		share, perPause := server{room: 4 << 20, rowSize: rowSize, decoding: 2 * time.Millisecond}.drain()
+		if share < 0.95 || perPause < 512<<10 {
+			t.Errorf("rows of %d bytes: the server works %.0f%% of the time, and a pause gathers %d bytes", rowSize, 100*share, perPause)
 		}
 	}
 }

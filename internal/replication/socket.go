@@ -34,6 +34,7 @@ type socket struct {
 	idle          func()
 	inTransaction bool
 	pacer         pacer
+	filler        filler
 }
 
 func dialSocket(dial pgconn.DialFunc) pgconn.DialFunc {
@@ -68,18 +69,18 @@ func (s *socket) Read(buffer []byte) (int, error) {
 	return s.buffered.Read(buffer)
 }
 
-func (s *socket) saw(message *decode.Message) {
+func (s *socket) saw(message *decode.Message, size int) {
 	if message.Kind == decode.Begin || message.Kind == decode.Commit {
 		s.inTransaction = message.Kind == decode.Begin
 	}
-	s.pacer.saw(message, s.inTransaction)
+	s.pacer.saw(message, size, s.inTransaction)
 }
 
 func (s *socket) receive(buffer []byte) (int, error) {
 	s.idle()
 	if tcp, ok := s.Conn.(*net.TCPConn); ok {
 		if pause := s.pacer.pause(time.Now()); pause > 0 {
-			letFill(tcp, pause)
+			s.filler.wait(tcp, pause, s.pacer.flow.messageSize())
 		}
 	}
 	deadline := time.Now().Add(postgres.SilenceLimit)

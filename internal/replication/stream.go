@@ -112,7 +112,7 @@ func (s *Stream) Receive(message *decode.Message) error {
 		}
 		if kind == 'd' && body != nil {
 			err := message.Decode(body)
-			s.socket.saw(message)
+			s.socket.saw(message, len(body))
 			return err
 		}
 		if kind == 'c' || kind == 'C' {
@@ -158,7 +158,8 @@ func (s *Stream) readLarge(size int) ([]byte, error) {
 	if cap(s.large) < size {
 		s.large = make([]byte, size)
 	}
-	_, err = io.ReadFull(s.in, s.large[:size])
+	// What is not buffered yet passes the buffer by.
+	_, err = io.ReadFull(io.MultiReader(io.LimitReader(s.in, int64(s.in.Buffered())), s.conn), s.large[:size])
 	return s.large[:size], err
 }
 
