@@ -19,6 +19,8 @@ type KafkaOptions struct {
 	Settings Settings
 	// Listeners maps the names of further listeners to their protocols, as "SECURE": "SASL_SSL".
 	Listeners map[string]string
+	// Hosts maps some of those names to the host that they advertise, in place of their own.
+	Hosts map[string]string
 	// Links is how many links Kafka.Link can hand out at a time.
 	Links int
 	// Steady is for brokers that no test stops. They are not taken for dead when the machine starves them.
@@ -98,6 +100,12 @@ func (k *Kafka) planListeners(options KafkaOptions, size int) (map[string]string
 	}
 	advertised := maps.Clone(k.addrs)
 	delete(advertised, controllerListener)
+	for name, host := range options.Hosts {
+		advertised[name] = nil
+		for _, addr := range k.addrs[name] {
+			advertised[name] = append(advertised[name], host+addr[strings.LastIndex(addr, ":"):])
+		}
+	}
 	for i := range options.Links {
 		name := fmt.Sprint("LINK", i)
 		link := NewLink(k.t, k.addrs[name]...)

@@ -45,6 +45,7 @@ var (
 	forThroughput = debeziumTuned.With(bed.Settings{
 		"max.batch.size": "16384", "max.queue.size": "65536", "poll.interval.ms": "10",
 		"producer.override.linger.ms": "20", "producer.override.batch.size": "524288", "producer.override.buffer.memory": "134217728",
+		"producer.override.send.buffer.bytes": "-1",
 	})
 	forLatency = debeziumTuned.With(bed.Settings{
 		"poll.interval.ms": "1", "producer.override.linger.ms": "0", "producer.override.batch.size": "65536",

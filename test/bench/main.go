@@ -44,6 +44,7 @@ func main() {
 	if opts.docs == "" && opts.scale >= 1 && opts.rival {
 		opts.docs = filepath.Join(bed.Root(scope), "docs")
 	}
+	isolate(scope)
 	runAll(scope, startServices(scope, opts), chosen)
 	scope.Exit(0)
 }

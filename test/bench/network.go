@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bytes"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
@@ -14,7 +13,7 @@ import (
 	"github.com/outbox-relay/outbox-relay/test/bed"
 )
 
-const tlsListener = "SECURE"
+const tlsListener, farListener = "SECURE", "FAR"
 
 // path is what lies between a contender and the servers. A delay is that of a round trip.
 type path struct {
@@ -34,17 +33,20 @@ func (p path) open(r *rig) endpoints {
 		e.kafka, e.caFile = r.kafka.ListenerAddrs(tlsListener)[0], r.caFile
 	}
 	if p.toKafka > 0 {
-		// The broker advertises the address of the bed's link, whose small buffer would cap the rate. The proxy takes its place.
-		link := r.kafka.Link(r.t)
-		link.Cut()
-		e.kafka = link.Addr
-		proxy{upstream: r.kafka.ListenerAddrs("LINK0")[0], oneWay: p.toKafka / 2}.serve(r.t, e.kafka)
+		e.kafka = throughWire(r.kafka.ListenerAddrs(farListener)[0])
 	}
 	if p.toPostgres > 0 {
-		e.postgres = bed.FreeAddr(r.t)
-		proxy{upstream: r.postgres.Addr, oneWay: p.toPostgres / 2, gather: true}.serve(r.t, e.postgres)
+		e.postgres = throughWire(e.postgres)
+	}
+	if roundTrip := max(p.toKafka, p.toPostgres); roundTrip > 0 {
+		layWire(r.t, roundTrip)
 	}
 	return e
+}
+
+func throughWire(addr string) string {
+	_, port, _ := net.SplitHostPort(addr)
+	return net.JoinHostPort(farHost, port)
 }
 
 func (e endpoints) relay(o *outbox) bed.Config {
@@ -56,8 +58,8 @@ func (e endpoints) relay(o *outbox) bed.Config {
 }
 
 func (e endpoints) debezium() bed.Settings {
-	_, port, _ := net.SplitHostPort(e.postgres)
-	settings := bed.Settings{"database.port": port, "producer.override.bootstrap.servers": e.kafka}
+	host, port, _ := net.SplitHostPort(e.postgres)
+	settings := bed.Settings{"database.hostname": host, "database.port": port, "producer.override.bootstrap.servers": e.kafka}
 	if e.caFile == "" {
 		return settings
 	}
@@ -66,59 +68,6 @@ func (e endpoints) debezium() bed.Settings {
 		"producer.override.ssl.truststore.type":     "PEM",
 		"producer.override.ssl.truststore.location": e.caFile,
 	})
-}
-
-// proxy delays each direction, and has room for all that a fast link holds meanwhile.
-type proxy struct {
-	upstream string
-	oneWay   time.Duration
-	// gather rests after a short read. The walsender sends row by row, and a read for each would take a whole core.
-	gather bool
-}
-
-func (p proxy) serve(t bed.T, addr string) {
-	listener, err := net.Listen("tcp", addr)
-	bed.Must(t, err)
-	t.Cleanup(func() { _ = listener.Close() })
-	go func() {
-		for client, err := listener.Accept(); err == nil; client, err = listener.Accept() {
-			server, err := net.Dial("tcp", p.upstream)
-			if err != nil {
-				_ = client.Close()
-				continue
-			}
-			go p.forward(client, server)
-			go p.forward(server, client)
-		}
-	}()
-}
-
-func (p proxy) forward(from, to net.Conn) {
-	type parcel struct {
-		data []byte
-		due  time.Time
-	}
-	inFlight := make(chan parcel, 1024)
-	go func() {
-		defer close(inFlight)
-		for buffer := make([]byte, 256<<10); ; {
-			n, err := from.Read(buffer)
-			if err != nil {
-				return
-			}
-			inFlight <- parcel{bytes.Clone(buffer[:n]), time.Now().Add(p.oneWay)}
-			if p.gather && n < len(buffer) {
-				time.Sleep(time.Millisecond)
-			}
-		}
-	}()
-	defer to.Close()
-	for next := range inFlight {
-		time.Sleep(time.Until(next.due))
-		if _, err := to.Write(next.data); err != nil {
-			_ = from.Close()
-		}
-	}
 }
 
 // selfSigned returns a certificate for loopback and its key, as PEM.

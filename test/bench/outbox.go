@@ -28,7 +28,7 @@ type outbox struct {
 }
 
 const (
-	// origin names a publication, and a slot that stays before the first row. Contenders read copies of that slot.
+	// origin names the publication that all contenders read.
 	origin = "origin"
 	// resident names the relay that a tracked table starts with.
 	resident = "resident"
@@ -95,8 +95,11 @@ func (o *outbox) walPosition() float64 {
 	return bed.Value[float64](o.DB, "SELECT (pg_current_wal_insert_lsn() - '0/0')::float8")
 }
 
+// originSlot stays before the first row. Contenders read copies of it.
+func (o *outbox) originSlot() string { return o.Name + "_origin" }
+
 func (o *outbox) markOrigin() {
-	o.Exec("SELECT pg_create_logical_replication_slot($1, 'pgoutput')", origin)
+	o.Exec("SELECT pg_create_logical_replication_slot($1, 'pgoutput')", o.originSlot())
 }
 
 // insert commits rows, made by the server, from two sessions.
@@ -129,7 +132,7 @@ func (o *outbox) session(parameters, sql string) error {
 // copySlot returns the name of a new slot that stands before the first row, until the rig ends.
 func (r *rig) copySlot(o *outbox) string {
 	name := bed.Name("bench")
-	o.Exec("SELECT pg_copy_logical_replication_slot($1, $2)", origin, name)
+	o.Exec("SELECT pg_copy_logical_replication_slot($1, $2)", o.originSlot(), name)
 	r.t.Cleanup(func() {
 		// Should this fail, the slot goes with its database.
 		_ = o.Try("SELECT pg_terminate_backend(active_pid, 5000) FROM pg_replication_slots WHERE slot_name = $1", name)

@@ -48,17 +48,17 @@ func (c race) measure(r *rig, o *outbox) []figure {
 	}
 	figures := c.judge(ours, theirs)
 	if c.orWalsender && figures[0].verdict() == missed {
-		figures = append(figures, r.besideWalsender(o, ours, atLeast(0.9)))
+		figures = append(figures, r.besideWalsender(o, c.via, ours, atLeast(0.9)))
 	}
 	return figures
 }
 
-func (r *rig) besideWalsender(o *outbox, ours drained, speed target) figure {
-	return figure{eventsPerSecond, ours.perSecond, "the walsender alone", r.walsenderRate(o), speed}
+func (r *rig) besideWalsender(o *outbox, via path, ours drained, speed target) figure {
+	return figure{eventsPerSecond, ours.perSecond, "the walsender alone", r.walsenderRate(o, via), speed}
 }
 
 func measureWalsender(r *rig, o *outbox) []figure {
-	return []figure{r.besideWalsender(o, r.drain(o, relay(nil, direct), usualPartitions), none)}
+	return []figure{r.besideWalsender(o, direct, r.drain(o, relay(nil, direct), usualPartitions), none)}
 }
 
 func measureOverBudget(r *rig, o *outbox) []figure {
@@ -75,12 +75,12 @@ func measureOverBudget(r *rig, o *outbox) []figure {
 		figure{overallPerSecond, ours.overall, rivalName, theirs.overall, none})
 }
 
-// measureProxies shows how much of a slowdown under delay is the work of the proxy itself.
-func measureProxies(r *rig, o *outbox) []figure {
+// measureWire shows how much of a slowdown under delay is the work of the wire itself.
+func measureWire(r *rig, o *outbox) []figure {
 	speed := func(via path) float64 { return r.drain(o, relay(nil, via), usualPartitions).perSecond }
 	return []figure{
-		{"events/s, proxy to Kafka", speed(path{toKafka: 1}), "no proxy", speed(direct), none},
-		{"events/s, proxy to Postgres", speed(path{toPostgres: 1}), "no proxy", speed(direct), none},
+		{"events/s, wire to Kafka", speed(path{toKafka: 1}), "no wire", speed(direct), none},
+		{"events/s, wire to Postgres", speed(path{toPostgres: 1}), "no wire", speed(direct), none},
 	}
 }
 

@@ -41,13 +41,18 @@ func startServices(t bed.T, opts options) *services {
 		// No checkpoint falls into a measurement.
 		"max_wal_size": "32GB", "checkpoint_timeout": "1h",
 	})
+	s.postgres.WriteFile("pg_hba.conf", "host all all 127.0.0.0/8 trust\n")
+	s.postgres.Reload()
 	certificate, key := selfSigned(t)
 	s.caFile = bed.WriteFile(t, "ca.pem", certificate)
 	s.kafka = bed.StartKafka(t, bed.KafkaOptions{
-		FullSpeed: true, Links: 1, Listeners: map[string]string{tlsListener: "SSL"},
+		FullSpeed: true, Listeners: map[string]string{tlsListener: "SSL", farListener: "PLAINTEXT"},
+		Hosts: map[string]string{farListener: farHost},
 		Settings: bed.Settings{
 			// Kafka's own defaults, which the bed lowers.
 			"num.network.threads": "3", "num.io.threads": "8",
+			// The kernel sizes the buffers. Kafka's 100 KiB would throttle every client on a long link.
+			"socket.receive.buffer.bytes": "-1", "socket.send.buffer.bytes": "-1",
 			// A deleted topic frees its disk at once.
 			"log.segment.delete.delay.ms": "0",
 			"ssl.keystore.type":           "PEM",

@@ -30,26 +30,36 @@ func (r *rig) copyRate(o *outbox) float64 {
 }
 
 // walsenderRate is the inserts a second that reach a reader which only counts them. The server is fastest
-// when that reader lets the socket fill between reads, which large rows do sooner.
-func (r *rig) walsenderRate(o *outbox) float64 {
-	rest := 45 * time.Millisecond
+// when that reader lets the socket fill between reads, which large rows do sooner. That can fail on a long link,
+// so there the better of two readers counts.
+func (r *rig) walsenderRate(o *outbox, via path) float64 {
+	rest, buffer := 30*time.Millisecond, 128<<10
 	if o.size > usual.size {
-		rest = 10 * time.Millisecond
+		rest, buffer = 10*time.Millisecond, 512<<10
 	}
-	return within(r, func(r *rig) float64 {
-		socket := r.replicate(o)
-		bed.Must(r.t, socket.SetReadBuffer(128<<10))
-		stream := bufio.NewReaderSize(restingReader{socket, rest}, 1<<20)
-		warmUp := o.rows / 4
-		bed.Must(r.t, skipInserts(stream, warmUp))
-		return rate(o.rows-warmUp, func() { bed.Must(r.t, skipInserts(stream, o.rows-warmUp)) })
-	})
+	count := func(rest time.Duration) float64 {
+		return within(r, func(r *rig) float64 {
+			socket := r.replicate(o, via)
+			if via.toPostgres == 0 {
+				bed.Must(r.t, socket.SetReadBuffer(buffer))
+			}
+			stream := bufio.NewReaderSize(restingReader{socket, rest}, 1<<20)
+			warmUp := o.rows / 4
+			bed.Must(r.t, skipInserts(stream, warmUp))
+			return rate(o.rows-warmUp, func() { bed.Must(r.t, skipInserts(stream, o.rows-warmUp)) })
+		})
+	}
+	if via.toPostgres > 0 {
+		return max(count(rest), count(0))
+	}
+	return count(rest)
 }
 
 // replicate returns the bytes of a replication stream that starts before the first row.
-func (r *rig) replicate(o *outbox) *net.TCPConn {
+func (r *rig) replicate(o *outbox, via path) *net.TCPConn {
 	slot := r.copySlot(o)
-	conn, err := pgconn.Connect(ctx, o.URL()+"&replication=database&wal_sender_timeout=0")
+	// With no timeout at all, the server would look for a reply after each row.
+	conn, err := pgconn.Connect(ctx, o.URLVia(via.open(r).postgres)+"&replication=database&wal_sender_timeout=1h")
 	bed.Must(r.t, err)
 	conn.Frontend().Send(&pgproto3.Query{
 		String: fmt.Sprintf("START_REPLICATION SLOT %s LOGICAL 0/0 (proto_version '1', publication_names '%s')", slot, origin),
@@ -68,7 +78,7 @@ type restingReader struct {
 
 func (r restingReader) Read(buffer []byte) (int, error) {
 	n, err := r.socket.Read(buffer)
-	if err == nil && n < 32<<10 {
+	if err == nil && r.rest > 0 && n < min(len(buffer), 32<<10) {
 		r.wakeAfter(1 << 20)
 		time.Sleep(r.rest)
 		r.wakeAfter(1)
