@@ -37,7 +37,7 @@ kafka:
   # Its replicas; -1 is the broker's default.
   topic_replication_factor: -1
   # The most that waits in memory for Kafka. When it is full, reading pauses.
-  buffer_size: 8MiB
+  buffer_size: 12MiB
   # Where exactly-once delivery keeps its position. Unset, it is outbox-relay.<name>.position.
   position_topic:
   tls:

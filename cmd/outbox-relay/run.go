@@ -2,6 +2,8 @@ package main
 
 import (
 	"context"
+	"os"
+	"runtime/debug"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/spf13/cobra"
@@ -11,6 +13,9 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/relay"
 	"github.com/outbox-relay/outbox-relay/internal/status"
 )
+
+// gcPercent trades little CPU for much memory: the relay makes next to no garbage, and its heap is mostly plain bytes.
+const gcPercent = 30
 
 func (a *app) runCommand() *cobra.Command {
 	var stayUp bool
@@ -32,6 +37,9 @@ func (a *app) run(ctx context.Context, stayUp bool) error {
 	cfg, err := a.load(config.ForRelay)
 	if err != nil {
 		return err
+	}
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(gcPercent)
 	}
 	state := monitor.NewState()
 	prometheus.MustRegister(state)

@@ -61,7 +61,7 @@ func defaults() *Config {
 		Postgres: Postgres{Auth: AuthPassword},
 		Kafka: Kafka{
 			Delivery: AtLeastOnce, Compression: "none", Partitioner: "murmur2",
-			TopicPartitions: -1, TopicReplicationFactor: -1, BufferSize: 8 << 20,
+			TopicPartitions: -1, TopicReplicationFactor: -1, BufferSize: 12 << 20,
 			SASL: SASL{Mechanism: "none"},
 		},
 		Source:  Source{Mode: ModeAuto, PollInterval: 100 * time.Millisecond, WALBudget: 1 << 30, MaxRowSize: 64 << 20},
