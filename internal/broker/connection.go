@@ -86,7 +86,7 @@ func (c *connection) negotiateVersions() error {
 		versions[key] = key.SelectVersion(offered.MinVersion, offered.MaxVersion)
 	}
 	c.wire.SetVersions(versions)
-	c.producer.version = versions[protocol.Produce]
+	c.producer.version = min(versions[protocol.Produce], newestProduce)
 	return Code(res.ErrorCode)
 }
 

@@ -12,7 +12,9 @@ import (
 )
 
 const (
-	acksAll = 0xffff
+	// Versions 3 to newestProduce share one layout of the request.
+	newestProduce = 8
+	acksAll       = 0xffff
 	// replicationTimeout is how long the broker waits for its followers. It is below callTimeout.
 	replicationTimeout = 10 * time.Second
 )
@@ -40,7 +42,6 @@ func (*ProduceRequest) ApiKey() protocol.ApiKey { return protocol.Produce } //no
 
 // producer sends produce requests on one connection.
 type producer struct {
-	// version lies between 3 and 8, which share one layout of the request.
 	version       int16
 	correlationID int32
 	out           *bufio.Writer

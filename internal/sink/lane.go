@@ -67,7 +67,7 @@ func (s *Sink) topic(name string) *topic {
 	}
 	t := s.topics[name]
 	if t == nil {
-		t = &topic{name: name, limit: batchLimit, backoff: retry.Backoff{Min: 10 * time.Millisecond, Max: time.Second}}
+		t = &topic{name: name, limit: batchLimit, backoff: topicBackoff}
 		t.unplaced = &lane{topic: t}
 		s.topics[name] = t
 		s.markStale(t)

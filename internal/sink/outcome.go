@@ -147,27 +147,4 @@ func (s *Sink) forbidden(l *lane, now time.Time) error {
 	return nil
 }
 
-// abandonWire frees the lane's sequence for other bytes. If the old bytes may have been written,
-// the broker would take the new ones for their repeat and drop them, so the lane needs a new producer.
-func (s *Sink) abandonWire(l *lane) error {
-	if l.unsure {
-		return s.renewProducer(l, errors.New("a batch of unknown fate must be regrouped"))
-	}
-	l.wire = nil
-	return nil
-}
-
-// renewProducer has the lane start at sequence 0 under an id that it has never used.
-func (s *Sink) renewProducer(l *lane, why error) error {
-	if s.options.Transactions != nil {
-		return fmt.Errorf("the Kafka transaction cannot go on at %s/%d: %w", l.topic.name, l.partition, why)
-	}
-	if s.producer == l.producer {
-		s.producer = nil
-	}
-	l.producer, l.wire, l.unsure = nil, nil, false
-	s.block(l)
-	return nil
-}
-
 func keepAll(batch.Entry, *event.Record) bool { return true }

@@ -8,15 +8,18 @@ import (
 	"time"
 
 	"github.com/segmentio/kafka-go"
-	"github.com/segmentio/kafka-go/protocol/initproducerid"
 
 	"github.com/outbox-relay/outbox-relay/internal/batch"
 	"github.com/outbox-relay/outbox-relay/internal/broker"
 	"github.com/outbox-relay/outbox-relay/internal/event"
+	"github.com/outbox-relay/outbox-relay/internal/retry"
 )
 
 // metadataMaxAge bounds how long a topic in use goes without a look at its partitions.
 const metadataMaxAge = 5 * time.Second
+
+// topicBackoff is copied by whatever waits for a topic.
+var topicBackoff = retry.Backoff{Min: 10 * time.Millisecond, Max: time.Second}
 
 var errNotCreated = errors.New("does not exist and could not be created")
 
@@ -120,23 +123,6 @@ func (s *Sink) lookUp(ctx context.Context, names []string) (map[string]broker.To
 		}
 	}
 	return found, nil
-}
-
-// initProducer gets a producer id: a fresh one, or the transactional id's with its next epoch.
-func initProducer(ctx context.Context, client *broker.Client, addr, transactionalID string) (batch.Producer, error) {
-	response, err := broker.Call[*initproducerid.Response](ctx, client, addr, &initproducerid.Request{
-		TransactionalID:      transactionalID,
-		TransactionTimeoutMs: int32(transactionTimeout.Milliseconds()),
-		ProducerID:           -1,
-		ProducerEpoch:        -1,
-	})
-	if err == nil {
-		err = broker.Code(response.ErrorCode)
-	}
-	if err != nil {
-		return batch.Producer{}, fmt.Errorf("get a producer id: %w", err)
-	}
-	return batch.Producer{ID: response.ProducerID, Epoch: response.ProducerEpoch, Transactional: transactionalID != ""}, nil
 }
 
 func topicCause(name string, err error) cause {

@@ -1,8 +1,9 @@
 // Package sink writes records to Kafka: idempotently, in order per key, and without ever giving up on an outage.
 //
 // A record joins the lane of its partition (lane.go). One sender per broker takes the first batch of each lane
-// (send.go) and acts on the answer (outcome.go). Leaders come from refresh.go. What Kafka will not take leaves
-// through parking.go, and transaction.go wraps it all in transactions when delivery is exactly-once.
+// (send.go) and acts on the answer (outcome.go), which moves the count of confirmed records (progress.go).
+// Leaders come from refresh.go. What Kafka will not take leaves through parking.go, and later events of its key
+// follow it (hold.go). When delivery is exactly-once, transaction.go wraps it all in transactions.
 package sink
 
 import (
@@ -159,53 +160,10 @@ func (s *Sink) AwaitRoom(ctx context.Context) error {
 	return s.awaitRoom(ctx)
 }
 
-// Progress says how far the sink has come.
-type Progress struct {
-	// Confirmed counts the leading records that Kafka has confirmed or that are durably parked.
-	Confirmed uint64
-	// Oldest is the earliest commit time among the records that wait first in line, or zero if none waits.
-	Oldest time.Time
-}
-
-// Progress reports on the records so far.
-func (s *Sink) Progress() Progress {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	progress := Progress{Confirmed: s.confirmed(), Oldest: s.oldestUncommitted}
-	consider := func(committed time.Time) {
-		if progress.Oldest.IsZero() || committed.Before(progress.Oldest) {
-			progress.Oldest = committed
-		}
-	}
-	for lane := range s.busy {
-		consider(time.UnixMicro(lane.first().Committed))
-	}
-	if len(s.refusals) > 0 {
-		consider(s.refusals[0].Committed)
-	}
-	return progress
-}
-
 func (s *Sink) take(origin event.Origin) (ordinal uint64) {
 	s.position = origin.Position
 	s.appended++
 	return s.appended - 1
-}
-
-func (s *Sink) confirmed() uint64 {
-	if s.options.Transactions != nil {
-		return s.committed
-	}
-	return min(s.firstInLanes(), s.firstUnparked())
-}
-
-// firstInLanes is the lowest ordinal that is still on its way to Kafka.
-func (s *Sink) firstInLanes() uint64 {
-	first := s.appended
-	for lane := range s.busy {
-		first = min(first, lane.first().Ordinal)
-	}
-	return first
 }
 
 type unobserved struct{}

@@ -3,18 +3,11 @@ package sink
 import (
 	"context"
 	"errors"
-	"fmt"
 	"math"
 	"math/rand/v2"
 	"time"
 
-	"github.com/segmentio/kafka-go"
-	"github.com/segmentio/kafka-go/protocol/addpartitionstotxn"
-	"github.com/segmentio/kafka-go/protocol/endtxn"
-
-	"github.com/outbox-relay/outbox-relay/internal/broker"
 	"github.com/outbox-relay/outbox-relay/internal/event"
-	"github.com/outbox-relay/outbox-relay/internal/retry"
 )
 
 // transactionTimeout bounds how long consumers wait behind the transaction of a relay that died with no successor.
@@ -94,7 +87,7 @@ func (s *Sink) commitOne(ctx context.Context, marks *lane) error {
 
 // addPartitions enrols the partitions that have records below end. Kafka enrols all or none.
 func (s *Sink) addPartitions(ctx context.Context, end uint64) error {
-	for backoff := (retry.Backoff{Min: 10 * time.Millisecond, Max: time.Second}); ; {
+	for backoff := topicBackoff; ; {
 		partitions := map[string][]int32{}
 		for l := range s.busy {
 			if l.first().Ordinal < end {
@@ -132,55 +125,6 @@ func (s *Sink) topicNotEnrolled(t *topic, refusal error, end uint64) error {
 				return err
 			}
 		}
-	}
-	return nil
-}
-
-// add returns the topics that are missing or forbidden, if there are any.
-func (t *Transactions) add(ctx context.Context, client *broker.Client, partitions map[string][]int32) (map[string]error, error) {
-	request := &addpartitionstotxn.Request{TransactionalID: t.id, ProducerID: t.producer.ID, ProducerEpoch: t.producer.Epoch}
-	for name, indexes := range partitions {
-		request.Topics = append(request.Topics, addpartitionstotxn.RequestTopic{Name: name, Partitions: indexes})
-	}
-	refused := map[string]error{}
-	err := t.callCoordinator(ctx, client, func() error {
-		response, err := broker.Call[*addpartitionstotxn.Response](ctx, client, t.coordinator, request)
-		if err != nil {
-			return err
-		}
-		for _, topic := range response.Results {
-			for _, partition := range topic.Results {
-				switch code := kafka.Error(partition.ErrorCode); code {
-				case 0, operationNotAttempted:
-				case kafka.TopicAuthorizationFailed, kafka.UnknownTopicOrPartition:
-					refused[topic.Name] = code
-				default:
-					return code
-				}
-			}
-		}
-		return nil
-	})
-	if err != nil {
-		return nil, fmt.Errorf("begin a Kafka transaction: %w", err)
-	}
-	return refused, nil
-}
-
-// operationNotAttempted is what the other partitions get when one cannot be enrolled. kafka-go misnames it.
-const operationNotAttempted kafka.Error = 55
-
-func (t *Transactions) commit(ctx context.Context, client *broker.Client) error {
-	request := &endtxn.Request{TransactionalID: t.id, ProducerID: t.producer.ID, ProducerEpoch: t.producer.Epoch, Committed: true}
-	err := t.callCoordinator(ctx, client, func() error {
-		response, err := broker.Call[*endtxn.Response](ctx, client, t.coordinator, request)
-		if err != nil {
-			return err
-		}
-		return broker.Code(response.ErrorCode)
-	})
-	if err != nil {
-		return fmt.Errorf("commit a Kafka transaction: %w", err)
 	}
 	return nil
 }

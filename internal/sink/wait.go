@@ -64,3 +64,15 @@ func (s *Sink) unlocked(work func() error) error {
 	defer s.mu.Lock()
 	return work()
 }
+
+// Pause blocks Append until resume is called.
+func (s *Sink) Pause() (resume func()) {
+	set := func(paused bool) {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.paused = paused
+		s.announce()
+	}
+	set(true)
+	return func() { set(false) }
+}

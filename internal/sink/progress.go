@@ -1,0 +1,55 @@
+package sink
+
+import (
+	"time"
+)
+
+// Progress says how far the sink has come.
+type Progress struct {
+	// Confirmed counts the leading records that Kafka has confirmed or that are durably parked.
+	Confirmed uint64
+	// Oldest is the earliest commit time among the records that wait first in line, or zero if none waits.
+	Oldest time.Time
+}
+
+// Progress reports on the records so far.
+func (s *Sink) Progress() Progress {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	progress := Progress{Confirmed: s.confirmed(), Oldest: s.oldestUncommitted}
+	consider := func(committed time.Time) {
+		if progress.Oldest.IsZero() || committed.Before(progress.Oldest) {
+			progress.Oldest = committed
+		}
+	}
+	for lane := range s.busy {
+		consider(time.UnixMicro(lane.first().Committed))
+	}
+	if len(s.refusals) > 0 {
+		consider(s.refusals[0].Committed)
+	}
+	return progress
+}
+
+func (s *Sink) confirmed() uint64 {
+	if s.options.Transactions != nil {
+		return s.committed
+	}
+	return min(s.firstInLanes(), s.firstUnparked())
+}
+
+// firstInLanes is the lowest ordinal that is still on its way to Kafka.
+func (s *Sink) firstInLanes() uint64 {
+	first := s.appended
+	for lane := range s.busy {
+		first = min(first, lane.first().Ordinal)
+	}
+	return first
+}
+
+func (s *Sink) firstUnparked() uint64 {
+	if len(s.refusals) == 0 {
+		return s.appended
+	}
+	return s.refusals[0].Ordinal
+}
