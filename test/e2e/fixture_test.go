@@ -105,3 +105,12 @@ func (f *fixture) refuseBulky() {
 	f.config["outbox.headers"] = []map[string]string{{"name": "type", "column": "type"}}
 	f.config["parking.retry_interval"], f.config["parking.topic_wait"] = "1s", "2s"
 }
+
+// partition replaces the empty outbox with a tracked one. Partition early takes the key order-1, and rest any other.
+func (f *fixture) partition() {
+	f.t.Helper()
+	f.db.Exec(`ALTER TABLE outbox RENAME TO shape; CREATE TABLE outbox (LIKE shape INCLUDING DEFAULTS) PARTITION BY LIST (aggregateid);
+		CREATE TABLE rest PARTITION OF outbox DEFAULT`)
+	f.mustRun("init", "--track")
+	f.db.Exec("CREATE TABLE early PARTITION OF outbox FOR VALUES IN ('order-1')")
+}

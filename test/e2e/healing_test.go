@@ -61,9 +61,7 @@ func TestLeavingThePublicationHealsUnderLoad(t *testing.T) {
 func TestAGapOnAPartitionedTableWaitsForRecover(t *testing.T) {
 	t.Parallel()
 	f := setup(t)
-	f.db.Exec(`ALTER TABLE outbox RENAME TO shape; CREATE TABLE outbox (LIKE shape INCLUDING DEFAULTS) PARTITION BY LIST (aggregateid);
-		CREATE TABLE rest PARTITION OF outbox DEFAULT`)
-	f.mustRun("init", "--track")
+	f.partition()
 	relay := f.startStreaming()
 	f.insert(3, "order-1")
 	f.awaitSnapshot()

@@ -9,15 +9,6 @@ import (
 	"github.com/outbox-relay/outbox-relay/test/bed"
 )
 
-// partition replaces the empty outbox with a tracked one. Partition early takes the key order-1, and rest any other.
-func (f *fixture) partition() {
-	f.t.Helper()
-	f.db.Exec(`ALTER TABLE outbox RENAME TO shape; CREATE TABLE outbox (LIKE shape INCLUDING DEFAULTS) PARTITION BY LIST (aggregateid);
-		CREATE TABLE rest PARTITION OF outbox DEFAULT`)
-	f.mustRun("init", "--track")
-	f.db.Exec("CREATE TABLE early PARTITION OF outbox FOR VALUES IN ('order-1')")
-}
-
 // deleteUnguarded deletes the rows of order-1 while the table's row trigger is off.
 func (f *fixture) deleteUnguarded(table string) {
 	f.t.Helper()

@@ -88,12 +88,10 @@ func TestTheSlotIsGuardedBeforeKafkaAnswers(t *testing.T) {
 func TestAPartitionedTablesSlotIsReadBeforePollingBegins(t *testing.T) {
 	t.Parallel()
 	f := setup(t)
-	f.db.Exec(`ALTER TABLE outbox RENAME TO shape; CREATE TABLE outbox (LIKE shape INCLUDING DEFAULTS) PARTITION BY LIST (aggregateid);
-		CREATE TABLE doomed PARTITION OF outbox FOR VALUES IN ('order-1'); CREATE TABLE rest PARTITION OF outbox DEFAULT`)
-	f.mustRun("init", "--track")
+	f.partition()
 	f.startStreaming().Stop()
 	f.insert(3, "order-1", "order-2")
-	f.db.Exec("DROP TABLE doomed")
+	f.db.Exec("DROP TABLE early")
 	f.config["source.mode"] = "poll"
 	f.start().WaitMode("poll")
 	f.insert(1, "order-2")
