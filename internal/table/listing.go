@@ -32,7 +32,10 @@ func (r *Reader) List(ctx context.Context, condition, exported string) (*Listing
 		sql += " ORDER BY " + strings.Join(order, ", ") + ", ctid"
 	}
 	conn := r.conn.PgConn()
-	err := conn.Exec(ctx, beginSQL(exported)+"SET LOCAL enable_seqscan = on").Close()
+	err := conn.Exec(ctx, r.table.beginReadingSQL()+"SET LOCAL enable_seqscan = on").Close()
+	if err == nil && exported != "" {
+		err = r.adopt(ctx, exported)
+	}
 	if err == nil {
 		// The extended protocol takes one statement, so the condition cannot bring another.
 		_, err = conn.ExecParams(ctx, sql, nil, nil, nil, nil).Close()

@@ -60,9 +60,9 @@ func betweenSQL(keys string, from, to checkpoint.Snapshot) string {
 // Scan starts on the rows between two snapshots whose seq is above after. It fails with ErrRemoved if receipts show
 // that any row between the two has gone.
 func (r *Reader) Scan(ctx context.Context, from, to checkpoint.Snapshot, after int64) (*Scan, error) {
-	t, sql := r.table, beginSQL("")+"CLOSE ALL;"
+	t, sql := r.table, r.table.beginReadingSQL()+"CLOSE ALL;"
 	if t.HasReceipts() {
-		// The locks and the snapshot of this count keep the partitions as it found them until the keys are listed.
+		// The lock and the snapshot keep the partitions as this count found them until the keys are listed.
 		// A hashed EXCEPT would keep a whole backlog in the server's memory.
 		sql += "SET LOCAL enable_hashagg = off;" + t.removedSQL(r.relay, from, to) + ";"
 	}

@@ -2,6 +2,7 @@ package table
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
@@ -31,18 +32,31 @@ func (r *Reader) Snapshot(ctx context.Context) (snapshot checkpoint.Snapshot, hi
 
 // Exported returns the snapshot that a new slot has exported under the given name.
 func (r *Reader) Exported(ctx context.Context, name string) (checkpoint.Snapshot, error) {
-	results, err := r.conn.PgConn().Exec(ctx, beginSQL(name)+"SELECT pg_current_snapshot(); COMMIT").ReadAll()
+	results, err := r.conn.PgConn().Exec(ctx, beginSQL+importSQL(name)+"SELECT pg_current_snapshot(); COMMIT").ReadAll()
 	if err != nil {
 		return checkpoint.Snapshot{}, fmt.Errorf("read the slot's snapshot: %w", err)
 	}
 	return checkpoint.ParseSnapshot(string(results[len(results)-2].Rows[0][0]))
 }
 
-// beginSQL opens a transaction with one snapshot: the exported one or, with none, its own.
-func beginSQL(exported string) string {
-	sql := "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;"
-	if exported != "" {
-		sql += "SET TRANSACTION SNAPSHOT " + postgres.Literal(exported) + ";"
+const beginSQL = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;"
+
+func importSQL(exported string) string {
+	return "SET TRANSACTION SNAPSHOT " + postgres.Literal(exported) + ";"
+}
+
+// beginReadingSQL opens a transaction with one snapshot. It locks the table first, since one that is rewritten
+// after the snapshot is taken, as by ALTER TABLE, looks empty to it.
+func (t *Table) beginReadingSQL() string {
+	return beginSQL + "LOCK TABLE " + t.SQL() + " IN ACCESS SHARE MODE;"
+}
+
+// adopt gives the transaction an exported snapshot. That is older than the lock, so it fails if the table's files have changed since.
+func (r *Reader) adopt(ctx context.Context, exported string) error {
+	results, err := r.conn.PgConn().Exec(ctx, importSQL(exported)+fmt.Sprintf(
+		"SELECT FROM pg_class WHERE %d IN (oid, pg_partition_root(oid)) AND relfilenode <> pg_relation_filenode(oid)", r.table.OID)).ReadAll()
+	if err == nil && results[len(results)-1].CommandTag.RowsAffected() > 0 {
+		return errors.New("it was rewritten while the slot was made")
 	}
-	return sql
+	return err
 }
