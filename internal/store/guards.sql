@@ -9,7 +9,8 @@ BEGIN
         SELECT ARRAY[coalesce(string_agg(oid || ':' || xmin, ' ' ORDER BY oid), '')] || ARRAY(
             SELECT part.oid || ':' || part.xmin FROM pg_depend made JOIN pg_trigger part ON part.oid = made.objid
             WHERE made.refclassid = 'pg_proc'::regclass AND made.refobjid = ANY (ARRAY(SELECT DISTINCT tgfoid FROM own))
-              AND made.classid = 'pg_trigger'::regclass AND part.tgparentid <> 0 AND part.xmin <> made.xmin)
+              AND made.classid = 'pg_trigger'::regclass AND part.tgparentid <> 0 AND part.xmin <> made.xmin
+              AND pg_partition_root(part.tgrelid) = outbox)
         FROM own);
 END
 $guards$;
