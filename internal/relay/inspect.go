@@ -44,6 +44,9 @@ func CheckMode(cfg *config.Config, server postgres.Server, t *table.Table) error
 		return config.Errorf("source.mode poll "+track, t.Name)
 	case !t.Tracked && cfg.Outbox.Retention > 0:
 		return config.Errorf("outbox.retention "+track, t.Name)
+	case t.Tracked && t.Partitioned && !t.HasReceipts():
+		return config.Errorf("partitioned table %s leaves no receipts, so events could go unnoticed with a partition: "+
+			"run `outbox-relay init` as its owner, or have a DBA run the SQL that `init --print` gives", t.Name)
 	case !t.Tracked || cfg.Source.Mode == config.ModeWAL:
 		return replication.CheckServer(server)
 	default:

@@ -33,8 +33,9 @@ type Table struct {
 	// Sequence is the OID of the sequence behind seq, if there is one.
 	Sequence uint32
 
-	outbox  config.Outbox
-	mapping *route.Mapping
+	receiptTrigger bool
+	outbox         config.Outbox
+	mapping        *route.Mapping
 }
 
 // These find rows of the table c that the stream would leave out.
@@ -55,12 +56,13 @@ func Describe(ctx context.Context, db postgres.Querier, cfg *config.Config) (*Ta
 		SELECT c.oid, c.relkind::text, c.relpersistence::text, `+inheritedFromSQL+`, `+unloggedPartitionSQL+`,
 		       `+TrackedSQL("c.oid", cfg.Outbox.Columns)+`,
 		       EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND tgname = $3 AND obj_description(oid, 'pg_trigger') = $4),
+		       EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND tgname = $6),
 		       coalesce((SELECT d.objid FROM pg_depend d JOIN pg_attribute a ON a.attrelid = d.refobjid AND a.attnum = d.refobjsubid
 		                 WHERE d.classid = 'pg_class'::regclass AND d.refclassid = 'pg_class'::regclass AND d.refobjid = c.oid
 		                   AND d.deptype = 'i' AND a.attname = $5), 0)
 		FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE n.nspname = $1 AND c.relname = $2`,
-		t.Name.Schema, t.Name.Name, RowTrigger, MadeByInit, cfg.Outbox.Columns.Seq).
-		Scan(&t.OID, &kind, &persistence, &inheritedFrom, &unloggedPartition, &t.Tracked, &t.MadeByInit, &t.Sequence)
+		t.Name.Schema, t.Name.Name, RowTrigger, MadeByInit, cfg.Outbox.Columns.Seq, ReceiptTrigger).
+		Scan(&t.OID, &kind, &persistence, &inheritedFrom, &unloggedPartition, &t.Tracked, &t.MadeByInit, &t.receiptTrigger, &t.Sequence)
 	switch {
 	case errors.Is(err, pgx.ErrNoRows):
 		return nil, config.Errorf("table %s %w: correct outbox.table (names keep their case), or make it with `outbox-relay init`", t.Name, ErrMissing)

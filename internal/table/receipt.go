@@ -14,7 +14,7 @@ var ErrRemoved = errors.New("unsent rows have left the table")
 
 // HasReceipts reports whether each row leaves a receipt in outbox_relay.receipt. No trigger can keep a partition
 // from being dropped or detached, so a partitioned table needs them to show that an unsent row has gone.
-func (t *Table) HasReceipts() bool { return t.Tracked && t.Partitioned }
+func (t *Table) HasReceipts() bool { return t.Tracked && t.receiptTrigger }
 
 func (t *Table) ownReceiptsSQL() string { return fmt.Sprintf("outbox_table = %d::regclass", t.OID) }
 

@@ -19,12 +19,11 @@ const (
 // TrackedSQL is a condition that holds while the table with the given OID is tracked.
 func TrackedSQL(oid string, names route.Columns) string {
 	// The partitions' copies of the triggers are found through their function, which takes no lock. A former table of the name shares that.
-	return fmt.Sprintf(`((SELECT count(*) FROM pg_trigger WHERE tgrelid = %[1]s AND tgenabled = 'A' AND tgname IN ('%[2]s', '%[3]s', '%[4]s'))
-			= (SELECT CASE relkind WHEN 'p' THEN 3 ELSE 2 END FROM pg_class WHERE oid = %[1]s)
+	return fmt.Sprintf(`((SELECT count(*) FROM pg_trigger WHERE tgrelid = %[1]s AND tgenabled = 'A' AND tgname IN ('%[2]s', '%[3]s')) = 2
 		AND NOT EXISTS (SELECT FROM pg_trigger root
 			JOIN pg_depend uses ON uses.refclassid = 'pg_proc'::regclass AND uses.refobjid = root.tgfoid AND uses.classid = 'pg_trigger'::regclass
 			JOIN pg_trigger part ON part.oid = uses.objid
-			WHERE root.tgrelid = %[1]s AND root.tgname = '%[4]s' AND part.tgname IN ('%[2]s', '%[4]s') AND part.tgenabled <> 'A'
+			WHERE root.tgrelid = %[1]s AND root.tgname = '%[2]s' AND part.tgname IN ('%[2]s', '%[4]s') AND part.tgenabled <> 'A'
 			  AND pg_partition_root(part.tgrelid) = root.tgrelid)
 		AND %[5]s)`, oid, RowTrigger, TruncateTrigger, ReceiptTrigger, IndexedSQL(oid, names))
 }
