@@ -29,3 +29,18 @@ CREATE TABLE outbox_relay.receipt (
     waived_by    text[],
     PRIMARY KEY (outbox_table, txid, seq)
 );
+
+-- Whoever runs this, what is new belongs to the checkpoint's owner, and is open to the relays that use that.
+DECLARE
+    keeper regrole := (SELECT relowner FROM pg_class WHERE oid = 'outbox_relay.checkpoint'::regclass);
+    relay regrole;
+BEGIN
+    EXECUTE format('ALTER TABLE outbox_relay.receipt OWNER TO %1$s; ALTER FUNCTION outbox_relay.guards OWNER TO %1$s', keeper);
+    FOR relay IN
+        SELECT grantee FROM pg_class, aclexplode(relacl)
+        WHERE oid = 'outbox_relay.checkpoint'::regclass AND privilege_type = 'UPDATE' AND grantee <> 0
+    LOOP
+        EXECUTE format('GRANT SELECT, INSERT, UPDATE, DELETE ON outbox_relay.receipt TO %1$s;'
+                       'GRANT EXECUTE ON FUNCTION outbox_relay.guards TO %1$s', relay);
+    END LOOP;
+END;

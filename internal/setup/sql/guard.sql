@@ -16,7 +16,15 @@
         part regclass;
         partitioned boolean := (SELECT relkind = 'p' FROM pg_class WHERE oid = {{.OID}});
         guarded text[];
+        definer regrole := (SELECT proowner FROM pg_proc WHERE oid = ({{text .Function}} || '()')::regprocedure);
     BEGIN
+        -- Without this privilege, every INSERT of the application would fail. A GRANT that cannot give it may only warn.
+        IF partitioned AND NOT has_table_privilege(definer, 'outbox_relay.receipt', 'INSERT') THEN
+            EXECUTE format('GRANT INSERT ON outbox_relay.receipt TO %s', definer);
+            IF NOT has_table_privilege(definer, 'outbox_relay.receipt', 'INSERT') THEN
+                RAISE insufficient_privilege USING MESSAGE = format('role %s may not insert into outbox_relay.receipt', definer);
+            END IF;
+        END IF;
         IF NOT frozen @> wanted OR NOT EXISTS (
             SELECT FROM pg_trigger WHERE tgrelid = {{.OID}} AND tgname = {{text .InsertTrigger}} AND tgenabled <> 'D'
         ) OR EXISTS (
