@@ -95,9 +95,21 @@ func (f footprint) objection(ctx context.Context, conn *pgx.Conn, cfg *config.Co
 		return f.unsentInSlot(ctx, conn, cfg)
 	case !f.table.Tracked:
 		return fmt.Sprintf("relay %s has no slot in step with its checkpoint, so events may be unsent", cfg.Name), nil
+	case !f.row.Guarded:
+		return fmt.Sprintf("table %s has lost its tracking for a while, so unsent rows may have been deleted", f.table.Name), nil
 	default:
-		return f.unsentRows(ctx, conn, "NOT "+f.table.SentSQL(f.row.Snapshot, f.row.HighSeq))
+		return f.unsentInTable(ctx, conn)
 	}
+}
+
+func (f footprint) unsentInTable(ctx context.Context, conn *pgx.Conn) (string, error) {
+	switch err := f.table.CheckRemoved(ctx, conn, f.row.Name, f.row.Snapshot); {
+	case errors.Is(err, table.ErrRemoved):
+		return err.Error(), nil
+	case err != nil:
+		return "", store.Explain(err, "read the receipts")
+	}
+	return f.unsentRows(ctx, conn, "NOT "+f.table.SentSQL(f.row.Snapshot, f.row.HighSeq))
 }
 
 func (f footprint) slotInStep() bool {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 
 	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
@@ -25,6 +26,23 @@ func (t *Table) removedSQL(relay string, from, to checkpoint.Snapshot) string {
 		t.ownReceiptsSQL(), postgres.Literal(relay))
 	return fmt.Sprintf("SELECT count(*) FROM ((%s) EXCEPT (%s)) removed HAVING count(*) > 0",
 		betweenSQL(owed, from, to), betweenSQL(t.keysSQL(), from, to))
+}
+
+func (t *Table) removedError(count []byte) error {
+	return fmt.Errorf("%w (%s from %s)", ErrRemoved, count, t.Name)
+}
+
+// CheckRemoved fails with ErrRemoved if receipts show that a row which the relay's snapshot does not see has gone.
+func (t *Table) CheckRemoved(ctx context.Context, db postgres.Querier, relay string, confirmed checkpoint.Snapshot) error {
+	if !t.HasReceipts() {
+		return nil
+	}
+	var count []byte
+	err := db.QueryRow(ctx, "SELECT ("+t.removedSQL(relay, confirmed, checkpoint.Snapshot{Xmax: math.MaxInt64})+")::text").Scan(&count)
+	if err != nil || count == nil {
+		return err
+	}
+	return t.removedError(count)
 }
 
 // WaiveRemoved lets the relay go on without the rows that have left the table so far. Other relays still miss them.

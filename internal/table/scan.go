@@ -75,7 +75,7 @@ func (r *Reader) Scan(ctx context.Context, from, to checkpoint.Snapshot, after i
 	}
 	// Only the count of removed rows gives a row.
 	if i := slices.IndexFunc(results, func(result *pgconn.Result) bool { return len(result.Rows) > 0 }); i >= 0 {
-		return nil, fmt.Errorf("%w (%s from %s)", ErrRemoved, results[i].Rows[0][0], t.Name)
+		return nil, t.removedError(results[i].Rows[0][0])
 	}
 	total := results[len(results)-2].CommandTag.RowsAffected()
 	return &Scan{reader: r, Total: total, After: after, fetchRows: firstFetchRows, open: total > 0}, nil
