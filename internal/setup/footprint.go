@@ -18,6 +18,8 @@ import (
 // footprint is all that a relay has in a database.
 type footprint struct {
 	server postgres.Server
+	// installed says that the schema outbox_relay exists.
+	installed bool
 	// table and row are nil where there is none.
 	table   *table.Table
 	guarded bool
@@ -40,7 +42,7 @@ func survey(ctx context.Context, conn *pgx.Conn, cfg *config.Config) (f footprin
 	if err := f.surveyStream(ctx, conn, cfg); err != nil {
 		return f, err
 	}
-	if installed, err := store.Installed(ctx, conn); err != nil || !installed {
+	if f.installed, err = store.Installed(ctx, conn); err != nil || !f.installed {
 		return f, err
 	}
 	if f.row, err = store.Load(ctx, conn, cfg.Name); err != nil {

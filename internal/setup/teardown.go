@@ -16,6 +16,7 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/report"
 	"github.com/outbox-relay/outbox-relay/internal/retry"
 	"github.com/outbox-relay/outbox-relay/internal/store"
+	"github.com/outbox-relay/outbox-relay/internal/table"
 )
 
 const (
@@ -114,9 +115,14 @@ func teardown(ctx context.Context, conn *pgx.Conn, cfg *config.Config, force boo
 		return Removal{}, errors.New(removal.Overridden + ": run the relay until `outbox-relay status` shows nothing unsent or parked, " +
 			"or add --force to give those events up")
 	}
-	return removal, persist(ctx, "remove the relay", "or as a superuser", func() error {
+	err = persist(ctx, "remove the relay", "or as a superuser", func() error {
 		return pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error { return removal.apply(ctx, tx, cfg) })
 	})
+	if err != nil || !found.installed {
+		return removal, err
+	}
+	// There may be millions, so they go once the lock that holds up writers is released.
+	return removal, persist(ctx, "delete the receipts", "or as a superuser", func() error { return table.DropStrayReceipts(ctx, conn) })
 }
 
 func (f footprint) removal(cfg *config.Config) Removal {

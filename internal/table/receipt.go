@@ -64,6 +64,13 @@ func (t *Table) DropReceipts(ctx context.Context, db postgres.Querier, from, to 
 	return count, last, err
 }
 
+// DropStrayReceipts deletes the receipts of tables that have neither the trigger nor a relay.
+func DropStrayReceipts(ctx context.Context, db postgres.Querier) error {
+	_, err := db.Exec(ctx, `DELETE FROM outbox_relay.receipt WHERE outbox_table::oid NOT IN (
+		SELECT tgrelid FROM pg_trigger WHERE tgname = $1 UNION ALL SELECT outbox_table::oid FROM outbox_relay.checkpoint)`, ReceiptTrigger)
+	return err
+}
+
 // reissueReceiptsSQL replaces all receipts with those of the rows that Relabel has marked as unsent.
 func (t *Table) reissueReceiptsSQL() string {
 	return fmt.Sprintf("DELETE FROM outbox_relay.receipt WHERE %s; INSERT INTO outbox_relay.receipt SELECT %d, txid, seq FROM (%s) keys WHERE txid = 1",

@@ -12,5 +12,4 @@ BEGIN
             EXECUTE format('DROP FUNCTION %s', guard.function);
         END IF;
     END LOOP;
-    DELETE FROM outbox_relay.receipt WHERE outbox_table = {{.OID}};
 END

@@ -1,0 +1,41 @@
+package e2e
+
+import (
+	"testing"
+
+	"github.com/outbox-relay/outbox-relay/test/bed"
+)
+
+func TestTeardownDeletesReceiptsWithoutHoldingUpWriters(t *testing.T) {
+	t.Parallel()
+	f := setupPolling(t)
+	f.partition()
+	f.insert(2, "order-1")
+	// A lock on the receipts stands for the time that deleting millions takes.
+	slow := f.db.Begin()
+	_, err := slow.Exec(t.Context(), "SELECT FROM outbox_relay.receipt FOR UPDATE")
+	bed.Must(t, err)
+	teardown := f.binary.Launch(t, f.config, "teardown", "--force")
+	var blocksWriters bool
+	bed.Retry(t, func() error {
+		return f.db.Pool.QueryRow(t.Context(), `SELECT EXISTS (SELECT FROM pg_locks WHERE pid = a.pid AND relation = 'outbox'::regclass)
+			FROM pg_stat_activity a WHERE datname = current_database() AND wait_event = 'transactionid'`).Scan(&blocksWriters)
+	})
+	if blocksWriters {
+		t.Error("teardown holds a lock on the outbox while it deletes receipts")
+	}
+	bed.Must(t, slow.Rollback(t.Context()))
+	teardown.Result().AssertPrints(0)
+	f.assertTornDown(2)
+}
+
+func TestTeardownDeletesTheReceiptsOfADroppedTable(t *testing.T) {
+	t.Parallel()
+	f := setupPolling(t)
+	f.partition()
+	f.start().Stop()
+	f.insert(2, "order-1")
+	f.db.Exec("DROP TABLE outbox")
+	f.mustRun("teardown", "--force")
+	f.assertHolds("NOT EXISTS (SELECT FROM outbox_relay.receipt)")
+}
