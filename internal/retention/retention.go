@@ -34,8 +34,8 @@ type trimmer struct {
 	trouble   retry.Trouble
 	sweeper   sweeper
 	inherited inherited
-	// receiptsFrom is a txid below which no receipt is left.
-	receiptsFrom int64
+	// lastDropped is a receipt up to which none is left.
+	lastDropped table.Receipt
 }
 
 // Run trims on a connection of its own until ctx ends, if there is anything to trim, and tells deleted of each batch of rows.

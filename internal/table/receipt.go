@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"math"
 
+	"github.com/jackc/pgx/v5"
+
 	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
 )
@@ -56,11 +58,19 @@ func (r *Reader) WaiveRemoved(ctx context.Context) error {
 	return nil
 }
 
-// DropReceipts deletes the first receipts whose txid is at least from and below to. It returns how many, and the last txid.
-func (t *Table) DropReceipts(ctx context.Context, db postgres.Querier, from, to int64, limit int) (count int, last int64, err error) {
+// Receipt names a row. The zero Receipt comes before all.
+type Receipt struct{ TxID, Seq int64 }
+
+// DropReceipts deletes the first receipts after one, of transactions below a txid. It returns how many, and where to go on.
+func (t *Table) DropReceipts(ctx context.Context, db postgres.Querier, after Receipt, below int64, limit int) (count int, last Receipt, err error) {
 	err = db.QueryRow(ctx, `WITH dropped AS (DELETE FROM outbox_relay.receipt WHERE ctid = ANY (ARRAY(
-			SELECT ctid FROM outbox_relay.receipt WHERE `+t.ownReceiptsSQL()+` AND txid >= $1 AND txid < $2 ORDER BY txid LIMIT $3)) RETURNING txid)
-		SELECT count(*), coalesce(max(txid), $1) FROM dropped`, from, to, limit).Scan(&count, &last)
+			SELECT ctid FROM outbox_relay.receipt WHERE `+t.ownReceiptsSQL()+` AND (txid, seq) > ($1, $2) AND txid < $3
+			ORDER BY txid, seq LIMIT $4)) RETURNING txid, seq)
+		SELECT count(*) OVER (), txid, seq FROM dropped ORDER BY txid DESC, seq DESC LIMIT 1`,
+		after.TxID, after.Seq, below, limit).Scan(&count, &last.TxID, &last.Seq)
+	if errors.Is(err, pgx.ErrNoRows) {
+		return 0, after, nil
+	}
 	return count, last, err
 }
 
