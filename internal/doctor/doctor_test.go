@@ -6,6 +6,7 @@ import (
 
 	"github.com/outbox-relay/outbox-relay/internal/broker"
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
+	"github.com/outbox-relay/outbox-relay/internal/table"
 )
 
 // These tests cover what would take old releases or a wounded cluster to provoke. The end-to-end tests have the rest.
@@ -32,6 +33,13 @@ func TestFailoverWithoutSlotsToCarryOver(t *testing.T) {
 	assertFinding(t, old.judgeFailover(standbys{streaming: 1}), Warned, "pg_failover_slots")
 	assertFinding(t, current.judgeFailover(standbys{streaming: 1}), Warned, "primary_slot_name")
 	assertFinding(t, current.judgeFailover(standbys{slots: []string{"a", "b"}, active: []string{"b"}, awaited: "a, b"}), Failed, "= 'b';")
+}
+
+func TestOnlyAWholeTrackedTableFillsTheGapOfAFailover(t *testing.T) {
+	for afterwards, outbox := range map[string]*table.Table{"fill the gap": {Tracked: true}, "stop at a gap": {Tracked: true, Partitioned: true}} {
+		e := exam{server: postgres.Server{Version: 160010}, table: outbox}
+		assertFinding(t, e.judgeFailover(standbys{streaming: 1}), Warned, afterwards)
+	}
 }
 
 func TestReplicationOfThreeCopies(t *testing.T) {

@@ -43,7 +43,7 @@ func (e *exam) judgeFailover(s standbys) (problems []Finding) {
 		}
 	}
 	afterwards := "stop at a gap"
-	if e.table != nil && e.table.Tracked {
+	if e.table != nil && e.table.Tracked && !e.table.Partitioned {
 		afterwards = "fill the gap from the table"
 	}
 	switch {
