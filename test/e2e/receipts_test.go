@@ -39,3 +39,22 @@ func TestTeardownDeletesTheReceiptsOfADroppedTable(t *testing.T) {
 	f.mustRun("teardown", "--force")
 	f.assertHolds("NOT EXISTS (SELECT FROM outbox_relay.receipt)")
 }
+
+func TestAPartitionThatLeavesBeforeTheBackfillEndsIsAGap(t *testing.T) {
+	t.Parallel()
+	f := setupPolling(t)
+	f.partition()
+	f.config["source.backfill"] = "all"
+	f.insert(1, "order-2")
+	// A row that predates the tracking calls for a backfill.
+	f.db.Exec("SET LOCAL outbox_relay.restoring = on; UPDATE outbox SET txid = 0")
+	f.forget(f.insert(2, "order-1")...)
+	link := f.kafkaLink()
+	link.Cut()
+	relay := f.launch()
+	f.db.Await("SELECT backfill IS NOT NULL FROM outbox_relay.checkpoint")
+	relay.Kill()
+	link.Heal()
+	f.db.Exec("DROP TABLE early")
+	f.assertStopsUntilRecover(f.launch(), "(2 from public.outbox)")
+}
