@@ -35,16 +35,6 @@ type SourceRow struct {
 	Values  Row      `json:"values"`
 }
 
-// OrderKey names the events that must stay in order among themselves.
-type OrderKey struct {
-	Topic, Key string
-}
-
-// OrderKey returns the record's key within its topic, or false for a null or empty key, which has no order.
-func (r *Record) OrderKey() (OrderKey, bool) {
-	return OrderKey{r.Topic, string(r.Key)}, len(r.Key) > 0
-}
-
 // Clone returns a record that shares no bytes with r.
 func (r *Record) Clone() Record {
 	clone := *r

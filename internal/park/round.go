@@ -62,12 +62,12 @@ func (r *round) Park(_ context.Context, refusals []sink.Refusal, _ int64) error 
 }
 
 func (r *round) worthOffering(ctx context.Context, c candidate) bool {
-	key := event.OrderKey{Topic: string(c.Topic), Key: string(c.Key)}
-	if r.stuckTopics[key.Topic] || r.stuckKeys[key] {
+	key, ordered := event.OrderKeyOf(string(c.Topic), c.Key)
+	if r.stuckTopics[string(c.Topic)] || r.stuckKeys[key] {
 		return false
 	}
 	if c.Unusable || c.Reason == event.TooLarge && !r.sizes.mayFit(ctx, c) {
-		r.stuckKeys[key] = key.Key != ""
+		r.stuckKeys[key] = ordered
 		return false
 	}
 	return true
@@ -110,7 +110,7 @@ func (r *round) noteRefusal(e *Event, again event.Refusal) bool {
 	case event.Behind:
 		return false
 	case event.TopicMissing, event.TopicForbidden:
-		r.stuckTopics[key.Topic] = true
+		r.stuckTopics[e.Record.Topic] = true
 	case event.TooLarge:
 		r.sizes.refused(e)
 	case event.InvalidRecord, event.UnusableRow:

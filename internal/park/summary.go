@@ -51,6 +51,7 @@ func heldKeys(ctx context.Context, db postgres.Querier, relay string) ([]event.O
 	return pgx.CollectRows(rows, func(row pgx.CollectableRow) (event.OrderKey, error) {
 		var topic, key []byte
 		err := row.Scan(&topic, &key)
-		return event.OrderKey{Topic: string(topic), Key: string(key)}, err
+		held, _ := event.OrderKeyOf(string(topic), key)
+		return held, err
 	})
 }

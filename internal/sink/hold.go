@@ -33,7 +33,8 @@ func (s *Sink) isHeld(record *event.Record, ordinal uint64) bool {
 	if len(s.held) == 0 {
 		return false
 	}
-	from, held := s.held[event.OrderKey{Topic: record.Topic, Key: string(record.Key)}]
+	key, _ := record.OrderKey()
+	from, held := s.held[key]
 	return held && ordinal >= from
 }
 
