@@ -79,18 +79,21 @@ func (a *application) commit(transactions int) {
 	a.wal += a.walPosition() - wal
 }
 
-func measureApplication(r *rig, _ *outbox) []figure {
-	// Short turns let both tables meet the same moods of the disk.
-	const turn, beside = 50, "a plain table"
-	plain, tracked, turns := r.newApplication(usual), r.newApplication(trackedMillion), r.scaled(200)
-	for range turns {
-		plain.commit(turn)
-		tracked.commit(turn)
-	}
-	count := float64(turns * turn)
-	return []figure{
-		{"time per transaction, µs", 1e6 * tracked.seconds / count, beside, 1e6 * plain.seconds / count, atMost(1.15)},
-		{"WAL per transaction, B", tracked.wal / count, beside, plain.wal / count, none},
+// measureApplication sets a tracked table against a plain one of the same form.
+func measureApplication(form backlog) measurement {
+	return func(r *rig, _ *outbox) []figure {
+		// Short turns let both tables meet the same moods of the disk.
+		const turn, beside = 50, "a plain table"
+		plain, tracked, turns := r.newApplication(backlog{partitioned: form.partitioned}), r.newApplication(form), r.scaled(200)
+		for range turns {
+			plain.commit(turn)
+			tracked.commit(turn)
+		}
+		count := float64(turns * turn)
+		return []figure{
+			{"time per transaction, µs", 1e6 * tracked.seconds / count, beside, 1e6 * plain.seconds / count, atMost(1.15)},
+			{"WAL per transaction, B", tracked.wal / count, beside, plain.wal / count, none},
+		}
 	}
 }
 

@@ -14,7 +14,8 @@ import (
 type backlog struct {
 	rows, size, perTransaction, keys, topics int
 	// tracked asks for the table that init makes, with a relay that has run on it and stopped.
-	tracked bool
+	tracked     bool
+	partitioned bool
 }
 
 // outbox is a database with an outbox table.
@@ -55,10 +56,14 @@ END $$`
 func (r *rig) newOutbox(b backlog) *outbox {
 	b.rows = r.scaled(b.rows)
 	o := &outbox{DB: r.postgres.NewDatabase(r.t), backlog: b, owner: r}
-	if b.tracked {
-		r.binary.MustRun(r.t, r.config(o, resident, nil), "init")
-	} else {
+	switch {
+	case b.partitioned:
+		o.Exec(bed.PlainOutbox + " PARTITION BY RANGE (id); CREATE TABLE rest PARTITION OF outbox DEFAULT")
+	case !b.tracked:
 		o.Exec(bed.PlainOutbox)
+	}
+	if b.tracked {
+		r.binary.MustRun(r.t, r.config(o, resident, nil), "init", "--track")
 	}
 	o.Exec("CREATE PUBLICATION " + origin + " FOR TABLE outbox")
 	return o

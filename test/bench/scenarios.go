@@ -58,7 +58,8 @@ var scenarios = []scenario{
 	{"inbox", "1M records into an inbox table, 10% of them repeats", ownData, measureInbox},
 	{"wal-budget", "2M events, one a transaction, over the WAL budget", overBudget, measureOverBudget},
 	{"poll-cost", "polls of a table that grew to 10M rows under one relay", ownData, measurePollCost},
-	{"application", "one UPDATE and one event on a tracked table", ownData, measureApplication},
+	{"application", "one UPDATE and one event on a tracked table", ownData, measureApplication(trackedMillion)},
+	{"application-partitioned", "the same on a partitioned one, which leaves receipts", ownData, measureApplication(backlog{tracked: true, partitioned: true})},
 
 	{"format-json", "1M events, JsonConverter without schemas", million, asJSON(false, false).measure},
 	{"format-schema", "1M events, JsonConverter with schemas", million, asJSON(true, false).measure},
@@ -95,10 +96,10 @@ var scenarios = []scenario{
 	{"retention", "deleting those events", trackedMillion, measureRetention},
 	{"parking", "50k events that Kafka first refuses and then takes", refused, measureParking},
 
-	{"tenfold-stream", "a backlog of 5M events, beside one of 500k", ownData, tenfold(500_000, streamRows)},
-	{"tenfold-poll", "polling 3M events, beside 300k", ownData, tenfold(300_000, pollRows)},
-	{"tenfold-parking", "parking and unparking 90k events, beside 9k", ownData, tenfold(9000, parkRows)},
-	{"tenfold-inbox", "2M records into an inbox, beside 200k", ownData, tenfold(200_000, inboxRows)},
+	{"tenfold-stream", "a backlog of 20M events, beside one of 2M", ownData, tenfold(2_000_000, streamRows)},
+	{"tenfold-poll", "polling 10M events, beside 1M", ownData, tenfold(1_000_000, pollRows)},
+	{"tenfold-parking", "parking and unparking 500k events, beside 50k", ownData, tenfold(50_000, parkRows)},
+	{"tenfold-inbox", "10M records into an inbox, beside 1M", ownData, tenfold(1_000_000, inboxRows)},
 }
 
 func compressed(codec string) race {

@@ -78,7 +78,7 @@ func measureRetention(r *rig, o *outbox) []figure {
 // park has a topic refuse every event as too large, and then take them all.
 func (r *rig) park(o *outbox) (parking, unparking drained) {
 	ts := r.newTopics(1, usualPartitions)
-	config := r.config(o, r.copySlot(o), ts).With(bed.Config{"postgres.publication": origin})
+	config := r.config(o, r.copySlot(o), ts).With(bed.Config{"postgres.publication": origin, "parking.max_events": o.rows})
 	ts.client.SetTopic(ts.names[0], "max.message.bytes", "200")
 	relay := r.binary.Launch(r.t, config, "run")
 	parking = r.watchMetric(relay, "parked_events", o.rows)
