@@ -26,7 +26,7 @@ type Message struct {
 	Kind Kind
 	// LSN is how far the server has decoded (Keepalive), or where the commit record starts (Begin) or ends (Commit).
 	LSN event.LSN
-	// Sent is set by all but Keepalive, and Committed by Begin. Both are from the server's clock.
+	// Sent is set by all, and Committed by Begin. Both are from the server's clock.
 	Sent, Committed time.Time
 	// RelationID is the table's OID, for Relation and Insert.
 	RelationID   uint32
@@ -46,7 +46,7 @@ func (m *Message) Decode(data []byte) error {
 	r := reader{data: data}
 	switch r.byte() {
 	case 'k':
-		m.Kind, m.LSN = Keepalive, event.LSN(r.uint64())
+		m.Kind, m.LSN, m.Sent = Keepalive, event.LSN(r.uint64()), r.time()
 	case 'w':
 		r.bytes(16) // A row's own LSN says nothing of its order, so it is never used.
 		m.Sent = r.time()

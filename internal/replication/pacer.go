@@ -7,99 +7,97 @@ import (
 )
 
 const (
-	// behindAfter is how late the server must send a transaction for a pause to cost nothing that matters.
+	// behindAfter is how late the server must send a transaction for a short wait to cost nothing that matters.
 	behindAfter = 250 * time.Millisecond
-	longestFill = 50 * time.Millisecond
-	// largestFill is most of what a server's socket holds by default.
-	largestFill  = 3 << 20
-	smallestFill = 64 << 10
-	// shortRead is less than the server sends at once from a full socket.
-	shortRead = 32 << 10
-	// queuedAfter is how much later than the quickest a message must arrive to have stood in a queue.
-	queuedAfter = 2 * time.Millisecond
+	// nearRoundTrip divides the links that a small receive buffer does not throttle from the rest.
+	nearRoundTrip = 500 * time.Microsecond
+	// largeMessage is an average size from which the send calls no longer matter.
+	largeMessage = 2 << 10
+	// A receive buffer for bufferedMessages fills at once, so that the server queues for most of a pause.
+	bufferedMessages = 320
+	// smallestBuffer must exceed the 64 KiB of a loopback packet.
+	smallestBuffer, largestBuffer = 128 << 10, 512 << 10
+	// Two clocks drift apart by less than one part in clockDrift.
+	clockDrift = 10_000
 )
 
-// pacer decides when to leave the socket unread. The server makes one send call per row, and as long as each
-// becomes a packet they are most of its work. Behind a full socket they merge, and it goes twice as fast.
-// Large rows gain too, as they reach Kafka in fewer requests.
-// So a reader that is behind anyway empties the socket, and then waits for it to fill.
+// pacer speeds up a stream that is behind. The server makes one send call per row, and as long as each becomes
+// a packet they are most of its work. While it has data that it may not send yet they merge, and it goes twice as fast.
+// A near server is made to queue by pauses in reading (pause.go), and a far one by a tight TCP window (window.go).
+// Large rows get pauses on any link, and so reach Kafka in fewer requests.
 type pacer struct {
-	behind, emptied bool
-	// fill is how many bytes a pause should gather.
-	fill int
-	flow flow
-	// quickest is the shortest time that a message took to arrive, plus the difference between the clocks.
+	roundTrip time.Duration
+	behind    bool
+	// messageSize is the average of the last thousand or so.
+	messageSize float64
+	// buffer only grows, since a shrinking one drops packets.
+	buffer int
+	// lastSent is by the server's clock.
+	lastSent time.Time
+	// quickest is the shortest time that a message has taken to arrive, plus the difference between the clocks.
 	quickest time.Duration
+	lookedAt time.Time
 
-	// The rest describes the time since the last pause began.
-	pausedAt           time.Time
-	lastPause          time.Duration
-	gathered, messages int
-	// lastSent and pauseEnd are by the server's clock.
-	lastSent, pauseEnd time.Time
-	// stall is how long the server was silent around the pause's end, beyond what making the next message takes.
-	stall time.Duration
+	pauses pauses
+	window window
+}
+
+// pace is what to do before a read. Zero values ask for nothing.
+type pace struct {
+	pause time.Duration
+	// buffer is a new size for the receive buffer, and window a limit on what the server has in flight.
+	buffer, window int
 }
 
 func (p *pacer) saw(message *decode.Message, size int, inTransaction bool) {
 	switch message.Kind {
 	case decode.Keepalive:
 		p.behind = p.behind && inTransaction
-		return
 	case decode.Begin:
 		p.behind = message.Sent.Sub(message.Committed) > behindAfter
 	default:
 	}
-	if p.lastSent.Before(p.pauseEnd) && !message.Sent.Before(p.pauseEnd) {
-		p.stall = message.Sent.Sub(p.lastSent) - p.flow.timeFor(size)
-	}
+	p.pauses.saw(p.lastSent, message.Sent, size)
 	p.lastSent = message.Sent
-	p.messages++
+	p.messageSize += (float64(size) - p.messageSize) / 1024
 }
 
 func (p *pacer) read(count, room int) {
-	p.emptied, p.gathered = count < min(room, shortRead), p.gathered+count
+	p.pauses.read(count, room)
+	p.window.gathered += count
 }
 
-// pause returns how long to wait before the next read: as long as the server, at its recent rate, takes to send fill.
-func (p *pacer) pause(now time.Time) time.Duration {
-	if !p.behind || !p.emptied {
-		return 0
+func (p *pacer) next(now time.Time) pace {
+	if p.lastSent.IsZero() {
+		return pace{}
 	}
-	busy, transit := now.Sub(p.pausedAt), now.Sub(p.lastSent)
-	p.quickest = min(p.quickest, transit)
-	switch {
-	case busy > time.Second:
-		// What went before says nothing of this backlog, so a short pause takes its measure.
-		p.fill, p.flow, p.quickest = largestFill, flow{}, transit
-		return p.begin(now, longestFill/10)
-	case transit > p.quickest+queuedAfter:
-		// The socket is empty only because the link is long: more waits at the other end.
-		return 0
-	case p.stall > p.lastPause/4:
-		// The server had to wait, so the sockets on the way hold less than was thought.
-		p.fill, busy = max(p.fill*3/4, smallestFill), max(busy-p.stall, busy/4)
+	switch queued := p.queued(now); {
+	case !p.behind:
+		return pace{window: p.window.open()}
+	case p.roundTrip < nearRoundTrip:
+		return pace{pause: p.pauses.next(now, p.lastSent, queued), buffer: p.growBuffer()}
+	case p.messageSize > largeMessage:
+		return pace{pause: p.pauses.next(now, p.lastSent, queued), window: p.window.open()}
 	default:
-		p.fill = min(p.fill*5/4, largestFill)
+		return pace{window: p.window.next(now, p.roundTrip, queued)}
 	}
-	p.flow = flow{p.flow.bytes/2 + p.gathered, p.flow.messages/2 + p.messages, p.flow.took/2 + busy}
-	return p.begin(now, min(p.flow.timeFor(p.fill), longestFill))
 }
 
-func (p *pacer) begin(now time.Time, pause time.Duration) time.Duration {
-	p.pausedAt, p.lastPause, p.pauseEnd = now, pause, p.lastSent.Add(pause)
-	p.gathered, p.messages, p.stall = 0, 0, 0
-	return pause
+func (p *pacer) growBuffer() int {
+	size := min(max(int(p.messageSize)*bufferedMessages, smallestBuffer), largestBuffer)
+	if size <= p.buffer {
+		return 0
+	}
+	p.buffer = size
+	return size
 }
 
-// flow is what the server has sent of late. It spans a few pauses, since one may end just before a large row comes.
-type flow struct {
-	bytes, messages int
-	took            time.Duration
+// queued returns how long the last message stood in queues on its way.
+func (p *pacer) queued(now time.Time) time.Duration {
+	transit := now.Sub(p.lastSent)
+	if p.lookedAt.IsZero() {
+		p.quickest, p.lookedAt = transit, now
+	}
+	p.quickest, p.lookedAt = min(p.quickest+now.Sub(p.lookedAt)/clockDrift, transit), now
+	return transit - p.quickest
 }
-
-func (f flow) timeFor(bytes int) time.Duration {
-	return f.took * time.Duration(bytes) / time.Duration(f.bytes+1)
-}
-
-func (f flow) messageSize() int { return f.bytes / (f.messages + 1) }

@@ -12,7 +12,7 @@ func TestACurrentStreamIsNeverPaused(t *testing.T) {
 	now := time.Unix(1000, 0)
 	p.saw(&decode.Message{Kind: decode.Begin, Sent: now, Committed: now.Add(-time.Hour)}, 21, true)
 	p.saw(&decode.Message{Kind: decode.Begin, Sent: now, Committed: now.Add(-time.Millisecond)}, 21, true)
-	if p.read(100, readBuffer); p.pause(now) != 0 {
+	if p.read(100, readBuffer); p.next(now) != (pace{}) {
 		t.Error("a current stream was paused")
 	}
 }
@@ -33,7 +33,7 @@ func (s server) drain() (share float64, perPause int) {
 	for range pauses {
 		p.saw(&decode.Message{Kind: decode.Begin, Sent: clock, Committed: start.Add(-time.Hour)}, 21, true)
 		p.read(21, readBuffer)
-		now = now.Add(p.pause(now))
+		now = now.Add(p.next(now).pause)
 		gathered := 0
 		// The reader gets at least one row, even if it has to wait for that.
 		for gathered == 0 || gathered < s.room && clock.Before(now) {
@@ -59,7 +59,7 @@ func TestAServerWithAQueueIsNotPaused(t *testing.T) {
 	pauseAfter := func(sent, transit time.Duration) time.Duration {
 		p.saw(&decode.Message{Kind: decode.Begin, Sent: start.Add(sent), Committed: start.Add(-time.Hour)}, 21, true)
 		p.read(21, readBuffer)
-		return p.pause(start.Add(sent + transit))
+		return p.next(start.Add(sent + transit)).pause
 	}
 	const link = 25 * time.Millisecond
 	if pauseAfter(0, link) == 0 || pauseAfter(10*time.Millisecond, link) == 0 {
@@ -83,6 +83,45 @@ func TestPausesGatherRowsOfAnySizeAndHoldNoneUp(t *testing.T) {
 		share, perPause := server{room: 4 << 20, rowSize: rowSize, decoding: 2 * time.Millisecond}.drain()
 		if share < 0.95 || perPause < 512<<10 {
 			t.Errorf("rows of %d bytes: the server works %.0f%% of the time, and a pause gathers %d bytes", rowSize, 100*share, perPause)
+		}
+	}
+}
+
+// farLink is a backlog of small rows at the end of a long link.
+type farLink struct {
+	pacer
+	now           time.Time
+	window, queue int
+}
+
+// run plays some round trips in which the server could make so many bytes each, and returns how many arrived on average.
+// What the window leaves no room for queues at the server, in a socket of 4 MiB.
+func (l *farLink) run(roundTrips, perRoundTrip int) int {
+	total := 0
+	for range roundTrips {
+		arrived := min(l.queue+perRoundTrip, l.window)
+		l.queue, total = min(l.queue+perRoundTrip-arrived, 4<<20), total+arrived
+		waited := l.roundTrip * time.Duration(l.queue) / time.Duration(max(arrived, 1))
+		l.now = l.now.Add(l.roundTrip)
+		l.saw(&decode.Message{Kind: decode.Begin, Sent: l.now.Add(-waited), Committed: l.now.Add(-time.Hour)}, 400, true)
+		l.read(arrived, readBuffer)
+		l.window = l.next(l.now).window
+	}
+	return total / roundTrips
+}
+
+func TestTheWindowFollowsTheServerAndOpensOnceCurrent(t *testing.T) {
+	for _, roundTrip := range []time.Duration{time.Millisecond, 5 * time.Millisecond, 50 * time.Millisecond} {
+		l := farLink{pacer: pacer{roundTrip: roundTrip}, now: time.Unix(1000, 0), window: openWindow}
+		for _, perRoundTrip := range []int{100 << 10, 3 << 20, 200 << 10} {
+			l.run(500, perRoundTrip)
+			if arrived := l.run(500, perRoundTrip); arrived < perRoundTrip*9/10 || l.window > 4*perRoundTrip {
+				t.Errorf("%s, %d bytes a round trip: %d arrived, under a window of %d", roundTrip, perRoundTrip, arrived, l.window)
+			}
+		}
+		l.saw(&decode.Message{Kind: decode.Keepalive, Sent: l.now}, 18, false)
+		if got := l.next(l.now); got != (pace{window: openWindow}) {
+			t.Errorf("%s: a current stream got %+v", roundTrip, got)
 		}
 	}
 }

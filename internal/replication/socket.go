@@ -34,7 +34,6 @@ type socket struct {
 	idle          func()
 	inTransaction bool
 	pacer         pacer
-	filler        filler
 }
 
 func dialSocket(dial pgconn.DialFunc) pgconn.DialFunc {
@@ -54,6 +53,9 @@ func startSocket(ctx context.Context, conn net.Conn, idle func()) *socket {
 	}
 	s := conn.(*socket)
 	s.buffered, s.idle = bufio.NewReaderSize(readFunc(s.receive), socketBuffer), idle
+	if tcp, ok := s.Conn.(*net.TCPConn); ok {
+		s.pacer.roundTrip = shortestRoundTrip(tcp)
+	}
 	s.release = context.AfterFunc(ctx, func() { _ = s.Close() })
 	return s
 }
@@ -79,9 +81,7 @@ func (s *socket) saw(message *decode.Message, size int) {
 func (s *socket) receive(buffer []byte) (int, error) {
 	s.idle()
 	if tcp, ok := s.Conn.(*net.TCPConn); ok {
-		if pause := s.pacer.pause(time.Now()); pause > 0 {
-			s.filler.wait(tcp, pause, s.pacer.flow.messageSize())
-		}
+		keep(tcp, s.pacer.next(time.Now()))
 	}
 	deadline := time.Now().Add(postgres.SilenceLimit)
 	for {
