@@ -142,25 +142,3 @@ func hungUp(err error) bool {
 	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) ||
 		errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)
 }
-
-// socket extends its deadline while a large request or response keeps moving.
-type socket struct {
-	net.Conn
-	moved int
-}
-
-func (s *socket) Read(b []byte) (int, error)  { return s.count(s.Conn.Read(b)) }
-func (s *socket) Write(b []byte) (int, error) { return s.count(s.Conn.Write(b)) }
-
-func (s *socket) count(n int, err error) (int, error) {
-	if s.moved += n; s.moved >= progressBytes {
-		s.restartClock()
-	}
-	return n, err
-}
-
-func (s *socket) restartClock() {
-	s.moved = 0
-	// This fails only on a closed socket, which the next read or write reports.
-	_ = s.SetDeadline(time.Now().Add(callTimeout))
-}
