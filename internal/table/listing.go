@@ -23,6 +23,9 @@ type Listing struct {
 
 // List copies the rows that meet an SQL condition, as the exported snapshot sees them or, with none, as they are now.
 func (r *Reader) List(ctx context.Context, condition, exported string) (*Listing, error) {
+	if err := r.beginListing(ctx, exported); err != nil {
+		return nil, err
+	}
 	sql := "DECLARE listing SCROLL CURSOR WITH HOLD FOR SELECT " + r.selection + r.from(condition)
 	if order := r.table.Order(); len(order) > 0 {
 		for i, name := range order {
@@ -32,15 +35,8 @@ func (r *Reader) List(ctx context.Context, condition, exported string) (*Listing
 		sql += " ORDER BY " + strings.Join(order, ", ") + ", ctid"
 	}
 	conn := r.conn.PgConn()
-	err := conn.Exec(ctx, r.table.beginReadingSQL()+"SET LOCAL enable_seqscan = on").Close()
-	if err == nil && exported != "" {
-		err = r.adopt(ctx, exported)
-	}
-	if err == nil {
-		// The extended protocol takes one statement, so the condition cannot bring another.
-		_, err = conn.ExecParams(ctx, sql, nil, nil, nil, nil).Close()
-	}
-	if err != nil {
+	// The extended protocol takes one statement, so the condition cannot bring another.
+	if _, err := conn.ExecParams(ctx, sql, nil, nil, nil, nil).Close(); err != nil {
 		return nil, r.explain(err)
 	}
 	results, err := conn.Exec(ctx, "COMMIT; MOVE ALL IN listing; MOVE ABSOLUTE 0 IN listing").ReadAll()

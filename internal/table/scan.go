@@ -60,7 +60,7 @@ func betweenSQL(keys string, from, to checkpoint.Snapshot) string {
 // Scan starts on the rows between two snapshots whose seq is above after. It fails with ErrRemoved if receipts show
 // that any row between the two has gone.
 func (r *Reader) Scan(ctx context.Context, from, to checkpoint.Snapshot, after int64) (*Scan, error) {
-	t, sql := r.table, r.table.beginReadingSQL()+"CLOSE ALL;"
+	t, sql := r.table, r.table.beginReadingSQL()+r.table.replacedSQL()+"CLOSE ALL;"
 	if t.HasReceipts() {
 		// The lock and the snapshot keep the partitions as this count found them until the keys are listed.
 		// A hashed EXCEPT would keep a whole backlog in the server's memory.
@@ -73,9 +73,12 @@ func (r *Reader) Scan(ctx context.Context, from, to checkpoint.Snapshot, after i
 	if err != nil {
 		return nil, r.explain(err)
 	}
-	// Only the count of removed rows gives a row.
+	// Only the two checks give a row, and that of the name has no column.
 	if i := slices.IndexFunc(results, func(result *pgconn.Result) bool { return len(result.Rows) > 0 }); i >= 0 {
-		return nil, t.removedError(results[i].Rows[0][0])
+		if count := results[i].Rows[0]; len(count) > 0 {
+			return nil, t.removedError(count[0])
+		}
+		return nil, r.explain(errReplaced)
 	}
 	total := results[len(results)-2].CommandTag.RowsAffected()
 	return &Scan{reader: r, Total: total, After: after, fetchRows: firstFetchRows, open: total > 0}, nil

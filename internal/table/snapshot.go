@@ -51,6 +51,32 @@ func (t *Table) beginReadingSQL() string {
 	return beginSQL + "LOCK TABLE " + t.SQL() + " IN ACCESS SHARE MODE;"
 }
 
+var errReplaced = errors.New("another table has taken its name")
+
+// replacedSQL gives a row if the name that beginReadingSQL has locked is another table's, which says nothing of this one's rows.
+func (t *Table) replacedSQL() string {
+	return fmt.Sprintf("SELECT WHERE %s::regclass::oid <> %d;", postgres.Literal(t.SQL()), t.OID)
+}
+
+// beginListing opens the transaction of a listing, in the exported snapshot if there is one.
+func (r *Reader) beginListing(ctx context.Context, exported string) error {
+	err := r.conn.PgConn().Exec(ctx, r.table.beginReadingSQL()+"SET LOCAL enable_seqscan = on").Close()
+	if err == nil && exported != "" {
+		err = r.adopt(ctx, exported)
+	}
+	if err != nil {
+		return r.explain(err)
+	}
+	replaced, err := r.conn.Exec(ctx, r.table.replacedSQL())
+	if err == nil && replaced.RowsAffected() > 0 {
+		err = errReplaced
+	}
+	if err != nil {
+		return r.explain(err)
+	}
+	return nil
+}
+
 // adopt gives the transaction an exported snapshot. That is older than the lock, so it fails if the table's files have changed since.
 func (r *Reader) adopt(ctx context.Context, exported string) error {
 	results, err := r.conn.PgConn().Exec(ctx, importSQL(exported)+fmt.Sprintf(
