@@ -35,11 +35,9 @@ type Scan struct {
 	open      bool
 }
 
-// page names rows by their transactions and a last seq. All rows of one transaction are in a scan, or none.
+// page names rows by their transactions and their seq, in order. All rows of one transaction are in a scan, or none.
 type page struct {
-	txids   []int64
-	lastSeq int64
-	rows    int
+	txids, seqs []int64
 }
 
 // keysSQL selects every row's txid and seq, under those names.
@@ -89,29 +87,38 @@ func (r *Reader) Scan(ctx context.Context, from, to checkpoint.Snapshot, after i
 func (s *Scan) Next(ctx context.Context, visit func(*Row) error) (int, error) {
 	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
 	defer cancel()
-	if s.page.rows == 0 {
-		if err := s.nextPage(ctx); err != nil || s.page.rows == 0 {
+	if len(s.page.seqs) == 0 {
+		if err := s.nextPage(ctx); err != nil || len(s.page.seqs) == 0 {
 			return 0, err
 		}
 	}
-	r, t, wanted, visited, size := s.reader, s.reader.table, min(s.page.rows, s.fetchRows), 0, 1
+	seqs := s.page.seqs
+	r, t, wanted, visited, size := s.reader, s.reader.table, min(len(seqs), s.fetchRows), 0, 1
 	sql := fmt.Sprintf("SELECT %s FROM %s WHERE %s = ANY ($1::bigint[]) AND %[4]s > $2::bigint AND %[4]s <= $3::bigint ORDER BY %[4]s LIMIT %[5]d",
 		r.selection, t.SQL(), t.TxIDSQL(), t.SeqSQL(), wanted)
 	params := [][]byte{
-		[]byte("{" + checkpoint.JoinIDs(s.page.txids) + "}"), strconv.AppendInt(nil, s.After, 10), strconv.AppendInt(nil, s.page.lastSeq, 10),
+		[]byte("{" + checkpoint.JoinIDs(s.page.txids) + "}"), strconv.AppendInt(nil, s.After, 10), strconv.AppendInt(nil, seqs[len(seqs)-1], 10),
 	}
 	_, err := r.visitRows(ctx, sql, params, func(row *Row) error {
+		// No row may go out ahead of one that has left, as progress would pass that for good.
+		if row.Seq != seqs[visited] {
+			return t.changedError()
+		}
 		err := visit(row)
 		if err == nil {
 			s.After, visited, size = row.Seq, visited+1, size+row.Values.Size()
 		}
 		return err
 	})
-	s.page.rows, s.fetchRows = s.page.rows-visited, max(visited*fetchBytes/size, 1)
+	s.page.seqs, s.fetchRows = seqs[visited:], max(visited*fetchBytes/size, 1)
 	if err == nil && visited != wanted {
-		err = fmt.Errorf("unsent rows of %s were changed or removed during a scan", t.Name)
+		err = t.changedError()
 	}
 	return visited, err
+}
+
+func (t *Table) changedError() error {
+	return fmt.Errorf("unsent rows of %s were changed or removed during a scan", t.Name)
 }
 
 func (s *Scan) nextPage(ctx context.Context) error {
@@ -124,10 +131,10 @@ func (s *Scan) nextPage(ctx context.Context) error {
 	for result.NextRow() {
 		key := result.Values()
 		next.txids = append(next.txids, int64(binary.BigEndian.Uint64(key[0])))
-		next.lastSeq, next.rows = int64(binary.BigEndian.Uint64(key[1])), next.rows+1
+		next.seqs = append(next.seqs, int64(binary.BigEndian.Uint64(key[1])))
 	}
 	_, err := result.Close()
-	if s.open = next.rows == pageRows; err == nil && !s.open && s.Total >= pageRows {
+	if s.open = len(next.seqs) == pageRows; err == nil && !s.open && s.Total >= pageRows {
 		// A large list of keys takes a temporary file, which should not wait for the next scan.
 		err = conn.Exec(ctx, "CLOSE scan").Close()
 	}

@@ -42,3 +42,39 @@ func TestATableThatIsReplacedAndPutBackLosesNothing(t *testing.T) {
 		})
 	}
 }
+
+// launchAndMigrate starts a relay on a partitioned table, and has a migration take the lock straight after its first read.
+func (f *fixture) launchAndMigrate(migration string) *bed.Relay {
+	f.t.Helper()
+	const waits = `SELECT EXISTS (SELECT FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'relation' AND `
+	obstacle := f.db.Begin()
+	_, err := obstacle.Exec(f.t.Context(), "LOCK TABLE rest")
+	bed.Must(f.t, err)
+	relay := f.launch()
+	// The lock's session only measures the backlog.
+	f.db.Await(waits + "query NOT LIKE 'SELECT min(created)%')")
+	done := make(chan error, 1)
+	go func() { done <- f.db.Try(migration) }()
+	f.db.Await(waits+"query = $1)", migration)
+	bed.Must(f.t, obstacle.Rollback(f.t.Context()))
+	bed.Must(f.t, <-done)
+	return relay
+}
+
+func TestAScanDoesNotPassTheRowsOfAPartitionThatLeaves(t *testing.T) {
+	t.Parallel()
+	f := setupPolling(t)
+	f.partition()
+	f.config["kafka.delivery"] = "exactly-once"
+	f.start().Stop()
+	f.insert(1, "order-1")
+	f.insert(9000, "order-2")
+	relay := f.launchAndMigrate("ALTER TABLE outbox DETACH PARTITION early")
+	relay.WaitLog("stopped at a gap", "unsent rows have left")
+	if count := f.kafka.Count(f.topic); count > 0 {
+		t.Errorf("%d events overtook the gap", count)
+	}
+	f.db.Exec("ALTER TABLE outbox ATTACH PARTITION early FOR VALUES IN ('order-1')")
+	f.mustRun("recover", "--backfill")
+	f.assertDeliveredOnce()
+}
