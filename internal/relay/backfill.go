@@ -17,14 +17,8 @@ func (a *attempt) backfill(ctx context.Context, listing *table.Listing, conditio
 	ctx, cancel := a.untilStopping(ctx)
 	defer cancel()
 	if listing == nil {
-		reader, err := a.openReader(ctx)
-		if err == nil {
-			_, err = a.awaitVisible(ctx, a.row.get().ScanTo)
-		}
-		if err == nil {
-			listing, err = reader.List(ctx, condition, "")
-		}
-		if err != nil {
+		var err error
+		if listing, err = a.listNow(ctx, condition); err != nil {
 			return err
 		}
 	}
@@ -48,6 +42,22 @@ func (a *attempt) backfill(ctx context.Context, listing *table.Listing, conditio
 		}
 		a.out.Push()
 		progress.Add(count)
+	}
+}
+
+// listNow heeds the receipts where no slot has the rows that have left the table.
+func (a *attempt) listNow(ctx context.Context, condition string) (*table.Listing, error) {
+	reader, err := a.openReader(ctx)
+	if err == nil {
+		_, err = a.awaitVisible(ctx, a.row.get().ScanTo)
+	}
+	switch {
+	case err != nil:
+		return nil, err
+	case a.proven():
+		return reader.ListOwed(ctx, condition)
+	default:
+		return reader.List(ctx, condition, "")
 	}
 }
 

@@ -42,7 +42,7 @@ func (s *scanner) resume(ctx context.Context) error {
 	switch {
 	case err != nil:
 	case row.Backfill != "":
-		err = s.backfillUpTo(ctx, row.Backfill, row.ScanTo)
+		err = s.backfill(ctx, nil, "("+row.Backfill+"\n) AND "+s.table.SeenSQL(row.ScanTo))
 	default:
 		var scan *table.Scan
 		if scan, err = s.reader.Scan(ctx, row.Snapshot, row.ScanTo, row.ScanProgress); err == nil {
@@ -54,16 +54,6 @@ func (s *scanner) resume(ctx context.Context) error {
 	}
 	s.frontier = to
 	return s.settle(ctx)
-}
-
-// backfillUpTo heeds receipts only if every row is owed, as they cannot tell whether a row that has gone met the condition.
-func (s *scanner) backfillUpTo(ctx context.Context, condition string, to checkpoint.Snapshot) error {
-	if condition == table.Everything {
-		if err := s.reader.CheckRemoved(ctx); err != nil {
-			return err
-		}
-	}
-	return s.backfill(ctx, nil, "("+condition+"\n) AND "+s.table.SeenSQL(to))
 }
 
 // advance publishes the rows between the frontier and to, waits for Kafka, and reports whether there were any.

@@ -2,11 +2,13 @@ package table
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 
 	"github.com/jackc/pgerrcode"
 
+	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
 	"github.com/outbox-relay/outbox-relay/internal/config"
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
 )
@@ -26,6 +28,26 @@ func (r *Reader) List(ctx context.Context, condition, exported string) (*Listing
 	if err := r.beginListing(ctx, exported); err != nil {
 		return nil, err
 	}
+	return r.declareListing(ctx, condition)
+}
+
+// ListOwed is List for a relay that has sent nothing yet. It fails with ErrRemoved if receipts show that any row has gone,
+// as they cannot tell whether that met the condition. The check shares the lock and the snapshot of the listing.
+func (r *Reader) ListOwed(ctx context.Context, condition string) (*Listing, error) {
+	if err := r.beginListing(ctx, ""); err != nil {
+		return nil, err
+	}
+	switch err := r.table.CheckRemoved(ctx, r.conn, r.relay, checkpoint.Origin()); {
+	case errors.Is(err, ErrRemoved):
+		return nil, err
+	case err != nil:
+		return nil, r.explain(err)
+	}
+	return r.declareListing(ctx, condition)
+}
+
+// declareListing copies the rows, and ends the transaction of beginListing.
+func (r *Reader) declareListing(ctx context.Context, condition string) (*Listing, error) {
 	sql := "DECLARE listing SCROLL CURSOR WITH HOLD FOR SELECT " + r.selection + r.from(condition)
 	if order := r.table.Order(); len(order) > 0 {
 		for i, name := range order {

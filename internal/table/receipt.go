@@ -47,15 +47,6 @@ func (t *Table) CheckRemoved(ctx context.Context, db postgres.Querier, relay str
 	return t.removedError(count)
 }
 
-// CheckRemoved is Table.CheckRemoved for a relay that has sent nothing yet.
-func (r *Reader) CheckRemoved(ctx context.Context) error {
-	err := r.table.CheckRemoved(ctx, r.conn, r.relay, checkpoint.Origin())
-	if err != nil && !errors.Is(err, ErrRemoved) {
-		return r.explain(err)
-	}
-	return err
-}
-
 // WaiveRemoved lets the relay go on without the rows that have left the table so far. Other relays still miss them.
 func (r *Reader) WaiveRemoved(ctx context.Context) error {
 	t := r.table

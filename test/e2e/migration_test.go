@@ -78,3 +78,34 @@ func TestAScanDoesNotPassTheRowsOfAPartitionThatLeaves(t *testing.T) {
 	f.mustRun("recover", "--backfill")
 	f.assertDeliveredOnce()
 }
+
+func TestAPartitionThatLeavesAsABackfillBeginsIsPublished(t *testing.T) {
+	t.Parallel()
+	f := setupPolling(t)
+	f.partition()
+	f.config["source.backfill"] = "all"
+	f.insert(1, "order-2")
+	// A row that predates the tracking calls for a backfill.
+	f.db.Exec("SET LOCAL outbox_relay.restoring = on; UPDATE outbox SET txid = 0")
+	f.insert(2, "order-1")
+	f.interrupt("backfill IS NOT NULL")
+	relay := f.launchAndMigrate("DROP TABLE early")
+	f.db.Await("SELECT backfill IS NULL FROM outbox_relay.checkpoint")
+	if count := f.kafka.Count(f.topic); count != 3 {
+		t.Fatalf("the backfill ended with %d of 3 events", count)
+	}
+	assertNoGap(t, relay)
+}
+
+func TestAPartitionThatLeavesBeforeAChosenBackfillEndsIsAGap(t *testing.T) {
+	t.Parallel()
+	f := setupPolling(t)
+	f.partition()
+	f.config["source.backfill_where"] = "aggregateid <> 'order-3'"
+	f.forget(f.insert(1, "order-3")...)
+	f.forget(f.insert(2, "order-1")...)
+	f.insert(1, "order-2")
+	f.interrupt("backfill IS NOT NULL")
+	f.db.Exec("DROP TABLE early")
+	f.assertStopsUntilRecover(f.launch(), "(2 from public.outbox)")
+}
