@@ -109,3 +109,30 @@ func TestAPartitionThatLeavesBeforeAChosenBackfillEndsIsAGap(t *testing.T) {
 	f.db.Exec("DROP TABLE early")
 	f.assertStopsUntilRecover(f.launch(), "(2 from public.outbox)")
 }
+
+// Above READ COMMITTED, Postgres still routes rows to such a partition, though neither queries nor the stream show them.
+func TestAPartitionThatIsBeingDetachedTakesNoEvent(t *testing.T) {
+	t.Parallel()
+	f := setupPolling(t)
+	f.partition()
+	f.db.Exec("DROP TABLE rest")
+	relay := f.start()
+	writer := f.db.Begin()
+	_, err := writer.Exec(t.Context(), "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT FROM outbox")
+	bed.Must(t, err)
+	done := make(chan error, 1)
+	go func() { done <- f.db.Try("ALTER TABLE outbox DETACH PARTITION early CONCURRENTLY") }()
+	f.db.Await("SELECT EXISTS (SELECT FROM pg_inherits WHERE inhdetachpending)")
+	_, refusal := writer.Exec(t.Context(), "INSERT INTO outbox (aggregatetype, aggregateid, type) VALUES ($1, 'order-1', 'created')", f.name)
+	commit := writer.Commit(t.Context())
+	bed.Must(t, <-done)
+
+	f.db.Exec("CREATE TABLE rest PARTITION OF outbox DEFAULT")
+	f.insert(2, "order-2")
+	f.assertDeliveredOnce()
+	assertNoGap(t, relay)
+	if commit == nil {
+		t.Fatal("an event was committed, and is neither published nor reported")
+	}
+	assertMentions(t, refusal.Error(), "is being detached")
+}

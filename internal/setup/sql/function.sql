@@ -6,7 +6,14 @@ DECLARE
     known bigint[] := nullif(current_setting('outbox_relay.sent', true), '');
 BEGIN
     IF TG_NAME = {{text .ReceiptTrigger}} THEN
-        INSERT INTO outbox_relay.receipt VALUES (root, NEW.{{id .TxID}}, NEW.{{id .Seq}});
+        -- DETACH CONCURRENTLY makes a partition its own root at once, yet rows can still reach it, unseen by the stream and the scan.
+        INSERT INTO outbox_relay.receipt SELECT root, NEW.{{id .TxID}}, NEW.{{id .Seq}}
+        WHERE NOT EXISTS (SELECT FROM pg_class c WHERE c.oid = root::oid AND c.relispartition);
+        IF NOT FOUND THEN
+            RAISE object_not_in_prerequisite_state USING
+                MESSAGE = format('outbox-relay: cannot insert into %s: it is being detached, so the event would not be published', root),
+                HINT = 'Detach a partition only once no new event belongs in it.';
+        END IF;
 
     ELSIF TG_OP = 'DELETE' THEN
         IF known[1] = root::bigint AND OLD.{{id .Seq}} <= known[2] AND OLD.{{id .TxID}} < known[3] AND OLD.{{id .TxID}} <> ALL (known[4:]) THEN
