@@ -52,6 +52,7 @@ type Reader struct {
 	// selection lists the mapped columns, then seq and the time of creation; formats gives each one's wire format.
 	selection string
 	formats   []int16
+	mapped    []event.Column
 }
 
 // OpenReader connects.
@@ -61,9 +62,9 @@ func OpenReader(ctx context.Context, cfg *config.Config, t *Table) (*Reader, err
 	if err != nil {
 		return nil, err
 	}
-	r := &Reader{table: t, conn: conn, relay: cfg.Name, limit: limit}
+	r := &Reader{table: t, conn: conn, relay: cfg.Name, limit: limit, mapped: t.Mapped()}
 	var selection []string
-	for _, column := range t.Mapped() {
+	for _, column := range r.mapped {
 		selection, r.formats = append(selection, postgres.Identifier(column.Name)), append(r.formats, pgtype.TextFormatCode)
 	}
 	seq := "0::bigint"
@@ -81,7 +82,8 @@ func (r *Reader) Close() { postgres.Close(r.conn) }
 // visitRows runs a query that selects r.selection. If visit fails, the remaining rows are read and dropped.
 func (r *Reader) visitRows(ctx context.Context, sql string, params [][]byte, visit func(*Row) error) (count int, err error) {
 	result := r.conn.PgConn().ExecParams(ctx, sql, params, nil, nil, r.formats)
-	mapped, now := len(r.formats)-2, time.Now()
+	mapped, now := len(r.mapped), time.Now()
+	err = r.checkTypes(result.FieldDescriptions())
 	var row Row
 	for err == nil && result.NextRow() {
 		values := result.Values()
@@ -97,6 +99,16 @@ func (r *Reader) visitRows(ctx context.Context, sql string, params [][]byte, vis
 		return count, r.explain(readErr)
 	}
 	return count, err
+}
+
+// checkTypes fails if a migration has changed a type since the table was described, as the text of a value goes by its type.
+func (r *Reader) checkTypes(fields []pgconn.FieldDescription) error {
+	for i, column := range r.mapped {
+		if i < len(fields) && (fields[i].DataTypeOID != column.Type || fields[i].TypeModifier != column.Modifier) {
+			return r.explain(fmt.Errorf("the type of column %q has changed", column.Name))
+		}
+	}
+	return nil
 }
 
 func (r *Reader) explain(err error) error {

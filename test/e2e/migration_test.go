@@ -136,3 +136,15 @@ func TestAPartitionThatIsBeingDetachedTakesNoEvent(t *testing.T) {
 	}
 	assertMentions(t, refusal.Error(), "is being detached")
 }
+
+func TestAPollingRelayFollowsAChangeOfType(t *testing.T) {
+	t.Parallel()
+	f := setupPolling(t)
+	f.track()
+	f.start()
+	f.db.Exec("ALTER TABLE outbox ALTER payload TYPE bytea USING convert_to(payload::text, 'UTF8')")
+	f.db.Exec("INSERT INTO outbox (aggregatetype, aggregateid, payload) VALUES ($1, 'order-1', 'created')", f.name)
+	if value := f.kafka.Await(f.topic, 1)[0].Value; string(value) != "created" {
+		t.Errorf("the record's value is %q", value)
+	}
+}
