@@ -86,7 +86,8 @@ func Describe(ctx context.Context, db postgres.Querier, cfg *config.Config) (*Ta
 // and it is still tracked or still plain.
 func (t *Table) Unchanged(ctx context.Context, db postgres.Querier) (same bool, err error) {
 	err = db.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
-		WHERE c.oid = $1 AND n.nspname = $2 AND c.relname = $3 AND NOT `+inheritedFromSQL+` AND `+unloggedPartitionSQL+` = ''
+		WHERE c.oid = $1 AND n.nspname = $2 AND c.relname = $3 AND c.relpersistence = 'p'
+		  AND NOT `+inheritedFromSQL+` AND `+unloggedPartitionSQL+` = ''
 		  AND `+TrackedSQL("c.oid", t.outbox.Columns)+` = $4)`,
 		t.OID, t.Name.Schema, t.Name.Name, t.Tracked).Scan(&same)
 	return same, err

@@ -148,3 +148,12 @@ func TestAPollingRelayFollowsAChangeOfType(t *testing.T) {
 		t.Errorf("the record's value is %q", value)
 	}
 }
+
+func TestATableThatBecomesUnloggedStopsAPollingRelay(t *testing.T) {
+	t.Parallel()
+	f := setupPolling(t)
+	f.track()
+	relay := f.start()
+	f.db.Exec("ALTER TABLE outbox SET UNLOGGED")
+	relay.Result().AssertFails(2, "table public.outbox is unlogged")
+}
