@@ -75,6 +75,7 @@ func (e *exam) checks() []check {
 		{"failover", e.needsStream, e.checkFailover},
 		{"transactions", e.needsStream, e.checkTransactions},
 		{"relay", e.needsTable, e.checkRelay},
+		{"other_relays", e.needsTable, e.checkOtherRelays},
 		{"kafka", nothing, e.connectKafka},
 		{"brokers", e.needsKafka, e.checkBrokers},
 		{"topics", e.needsKafka, e.checkTopics},
