@@ -36,6 +36,7 @@ func relay(changes bed.Config, via path) contender {
 var (
 	debeziumTuned = bed.Settings{
 		"publication.name":                     origin,
+		"database.sslmode":                     "disable",
 		"extended.headers.enabled":             "false",
 		"statistics.metrics.enabled":           "false",
 		"producer.override.enable.idempotence": "true",

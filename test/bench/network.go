@@ -8,6 +8,7 @@ import (
 	"crypto/x509/pkix"
 	"encoding/pem"
 	"net"
+	"strings"
 	"time"
 
 	"github.com/outbox-relay/outbox-relay/test/bed"
@@ -18,18 +19,21 @@ const tlsListener, farListener = "SECURE", "FAR"
 // path is what lies between a contender and the servers. A delay is that of a round trip.
 type path struct {
 	toKafka, toPostgres time.Duration
-	// tls is for Kafka, and does not combine with a delay.
-	tls bool
+	// kafkaTLS does not combine with a delay.
+	kafkaTLS, postgresTLS bool
 }
 
 var direct path
 
-// endpoints are where a path begins. CAFile is empty without TLS.
-type endpoints struct{ kafka, postgres, caFile string }
+// endpoints are where a path begins. caFile is empty without TLS to Kafka.
+type endpoints struct{ kafka, postgres, sslMode, caFile string }
 
 func (p path) open(r *rig) endpoints {
-	e := endpoints{kafka: r.kafka.Addrs()[0], postgres: r.postgres.Addr}
-	if p.tls {
+	e := endpoints{kafka: r.kafka.Addrs()[0], postgres: r.postgres.Addr, sslMode: "disable"}
+	if p.postgresTLS {
+		e.sslMode = "require"
+	}
+	if p.kafkaTLS {
 		e.kafka, e.caFile = r.kafka.ListenerAddrs(tlsListener)[0], r.caFile
 	}
 	if p.toKafka > 0 {
@@ -49,8 +53,12 @@ func throughWire(addr string) string {
 	return net.JoinHostPort(farHost, port)
 }
 
+func (e endpoints) url(o *outbox) string {
+	return strings.Replace(o.URLVia(e.postgres), "sslmode=disable", "sslmode="+e.sslMode, 1)
+}
+
 func (e endpoints) relay(o *outbox) bed.Config {
-	config := bed.Config{"postgres.url": o.URLVia(e.postgres), "kafka.brokers": []string{e.kafka}}
+	config := bed.Config{"postgres.url": e.url(o), "kafka.brokers": []string{e.kafka}}
 	if e.caFile != "" {
 		config["kafka.tls.enabled"], config["kafka.tls.ca_file"] = true, e.caFile
 	}
@@ -59,7 +67,7 @@ func (e endpoints) relay(o *outbox) bed.Config {
 
 func (e endpoints) debezium() bed.Settings {
 	host, port, _ := net.SplitHostPort(e.postgres)
-	settings := bed.Settings{"database.hostname": host, "database.port": port, "producer.override.bootstrap.servers": e.kafka}
+	settings := bed.Settings{"database.hostname": host, "database.port": port, "database.sslmode": e.sslMode, "producer.override.bootstrap.servers": e.kafka}
 	if e.caFile == "" {
 		return settings
 	}

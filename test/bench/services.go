@@ -42,8 +42,11 @@ func startServices(t bed.T, opts options) *services {
 		"max_wal_size": "32GB", "checkpoint_timeout": "1h",
 	})
 	s.postgres.WriteFile("pg_hba.conf", "host all all 127.0.0.0/8 trust\n")
-	s.postgres.Reload()
 	certificate, key := selfSigned(t)
+	s.postgres.WriteFile("server.crt", certificate)
+	s.postgres.WriteFile("server.key", key)
+	s.postgres.Configure(bed.Settings{"ssl": "on"})
+	s.postgres.Reload()
 	s.caFile = bed.WriteFile(t, "ca.pem", certificate)
 	s.kafka = bed.StartKafka(t, bed.KafkaOptions{
 		FullSpeed: true, Listeners: map[string]string{tlsListener: "SSL", farListener: "PLAINTEXT"},

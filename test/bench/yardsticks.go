@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"context"
 	"encoding/binary"
 	"fmt"
 	"io"
@@ -39,11 +40,12 @@ func (r *rig) walsenderRate(o *outbox, via path) float64 {
 	}
 	count := func(rest time.Duration) float64 {
 		return within(r, func(r *rig) float64 {
-			socket := r.replicate(o, via)
-			if via.toPostgres == 0 {
-				bed.Must(r.t, socket.SetReadBuffer(buffer))
-			}
-			stream := bufio.NewReaderSize(restingReader{socket, rest}, 1<<20)
+			stream := bufio.NewReaderSize(r.replicate(o, via, func(socket *net.TCPConn) io.Reader {
+				if via.toPostgres == 0 {
+					bed.Must(r.t, socket.SetReadBuffer(buffer))
+				}
+				return bufio.NewReaderSize(restingReader{socket, rest}, 128<<10)
+			}), 1<<20)
 			warmUp := o.rows / 4
 			bed.Must(r.t, skipInserts(stream, warmUp))
 			return rate(o.rows-warmUp, func() { bed.Must(r.t, skipInserts(stream, o.rows-warmUp)) })
@@ -55,21 +57,37 @@ func (r *rig) walsenderRate(o *outbox, via path) float64 {
 	return count(rest)
 }
 
-// replicate returns the bytes of a replication stream that starts before the first row.
-func (r *rig) replicate(o *outbox, via path) *net.TCPConn {
+// replicate returns the bytes of a replication stream that starts before the first row. reader lies beneath any TLS.
+func (r *rig) replicate(o *outbox, via path, reader func(*net.TCPConn) io.Reader) net.Conn {
 	slot := r.copySlot(o)
 	// With no timeout at all, the server would look for a reply after each row.
-	conn, err := pgconn.Connect(ctx, o.URLVia(via.open(r).postgres)+"&replication=database&wal_sender_timeout=1h")
+	config, err := pgconn.ParseConfig(via.open(r).url(o) + "&replication=database&wal_sender_timeout=1h")
+	bed.Must(r.t, err)
+	config.DialFunc = func(_ context.Context, network, addr string) (net.Conn, error) {
+		socket, err := net.Dial(network, addr)
+		if err != nil {
+			return nil, err
+		}
+		return readThrough{socket, reader(socket.(*net.TCPConn))}, nil
+	}
+	conn, err := pgconn.ConnectConfig(ctx, config)
 	bed.Must(r.t, err)
 	conn.Frontend().Send(&pgproto3.Query{
 		String: fmt.Sprintf("START_REPLICATION SLOT %s LOGICAL 0/0 (proto_version '1', publication_names '%s')", slot, origin),
 	})
 	bed.Must(r.t, conn.Frontend().Flush())
-	socket := conn.Conn().(*net.TCPConn)
+	socket := conn.Conn()
 	r.t.Cleanup(func() { _ = socket.Close() })
 	bed.Must(r.t, socket.SetReadDeadline(time.Now().Add(10*time.Minute)))
 	return socket
 }
+
+type readThrough struct {
+	net.Conn
+	reader io.Reader
+}
+
+func (c readThrough) Read(buffer []byte) (int, error) { return c.reader.Read(buffer) }
 
 type restingReader struct {
 	socket *net.TCPConn
