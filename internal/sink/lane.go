@@ -107,7 +107,8 @@ func (s *Sink) enqueue(l *lane, record *event.Record, ordinal uint64, committed 
 		l.close()
 		s.wakeSender(l)
 	}
-	l.filling = batch.New(l.sizeHint)
+	// Room that a batch reserves counts as used, so a few empty ones must not take all that is left.
+	l.filling = batch.New(min(l.sizeHint, (int(s.options.Kafka.BufferSize)-s.buffered)/16))
 	l.filling.Add(record, ordinal, committed, l.topic.limit)
 	l.batches = append(l.batches, l.filling)
 	s.buffered += l.filling.Footprint()
