@@ -85,7 +85,8 @@ func (p *pacer) next(now time.Time) pace {
 
 func (p *pacer) growBuffer() int {
 	size := min(max(int(p.messageSize)*bufferedMessages, smallestBuffer), largestBuffer)
-	if size <= p.buffer {
+	// A link of unknown length may be one that a small buffer throttles.
+	if size <= p.buffer || p.roundTrip == 0 {
 		return 0
 	}
 	p.buffer = size
