@@ -81,7 +81,7 @@ func TestPausesDoNotThrottleAServerWithLittleRoom(t *testing.T) {
 func TestPausesGatherRowsOfAnySizeAndHoldNoneUp(t *testing.T) {
 	for _, rowSize := range []int{400, 8 << 10, 1 << 20} {
 		share, perPause := server{room: 4 << 20, rowSize: rowSize, decoding: 2 * time.Millisecond}.drain()
-		if share < 0.95 || perPause < 512<<10 {
+		if share < 0.95 || perPause < max(512<<10, 2*rowSize) {
 			t.Errorf("rows of %d bytes: the server works %.0f%% of the time, and a pause gathers %d bytes", rowSize, 100*share, perPause)
 		}
 	}

@@ -28,13 +28,18 @@ type pause struct {
 	length time.Duration
 	// end is by the server's clock.
 	end time.Time
+	// early is the bytes sent before the end. A server that sent next to none cannot have found the sockets full.
+	early int
 	// stall is how long the server was silent around the end, beyond what making the next message takes.
 	stall time.Duration
 	bytes int
 }
 
 func (p *pauses) saw(previous, sent time.Time, size int) {
-	if previous.Before(p.last.end) && !sent.Before(p.last.end) {
+	switch {
+	case sent.Before(p.last.end):
+		p.last.early += size
+	case previous.Before(p.last.end) && p.last.early >= shortRead:
 		p.last.stall = sent.Sub(previous) - p.recent.timeFor(size)
 	}
 }
