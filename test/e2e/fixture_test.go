@@ -49,6 +49,15 @@ func (f *fixture) track() {
 	f.mustRun("init")
 }
 
+// useGrantedRole makes commands from now on log in as a role that has only what init grants.
+func (f *fixture) useGrantedRole() (role string) {
+	f.t.Helper()
+	role = f.db.NewRole("")
+	f.mustRun("init", "--role", role)
+	f.config["postgres.url"] = f.db.URLAs(role)
+	return role
+}
+
 // kafkaLink makes relays started from now on reach Kafka through a link.
 func (f *fixture) kafkaLink() *bed.Link {
 	f.t.Helper()
