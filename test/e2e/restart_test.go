@@ -66,3 +66,21 @@ func TestRowsSurviveWhateverTheirLSNs(t *testing.T) {
 	f.awaitAcknowledged()
 	f.assertDeliveredOnce()
 }
+
+func TestWhatKafkaHasNotConfirmedOutlivesAKill(t *testing.T) {
+	t.Parallel()
+	f := setup(t)
+	link := f.kafkaLink()
+	relay := f.startStreaming()
+	link.Cut()
+	f.insert(3, "order-1")
+	const sender = `SELECT EXISTS (SELECT FROM pg_replication_slots JOIN pg_stat_replication ON pid = active_pid
+		WHERE database = current_database() AND `
+	f.db.Await(sender+"sent_lsn >= $1::text::pg_lsn)", bed.Value[string](f.db, "SELECT pg_current_wal_flush_lsn()::text"))
+	// The relay stores a position every second, so by a reply this much later it has had its chances to pass the rows.
+	f.db.Await(sender+"reply_time > $1::text::timestamptz)", bed.Value[string](f.db, "SELECT (now() + '3 s')::text"))
+	relay.Kill()
+	link.Heal()
+	f.start()
+	f.assertDelivered()
+}
