@@ -42,7 +42,8 @@ func TestStandbyTakesOverFromADeadLeader(t *testing.T) {
 	if published, _ := third.Metric("events_published_total"); leads != 0 || published != 0 {
 		t.Errorf("the other standby has leader %v, and published %v", leads, published)
 	}
-	f.logTakeover(func() { second.Signal(syscall.SIGTERM) }, third)
+	// Until it has exited, a stopping leader may publish the event itself.
+	f.logTakeover(func() { second.Stop() }, third)
 	f.assertDeliveredOnce()
 }
 
