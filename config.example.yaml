@@ -38,6 +38,12 @@ kafka:
   topic_replication_factor: -1
   # The most that waits in memory for Kafka. When it is full, reading pauses.
   buffer_size: 12MiB
+  # The most that one produce request carries. A single larger event goes alone.
+  max_request_size: 8MiB
+  # When a topic gains partitions: wait keeps every key where it is until `outbox-relay repartition`; use moves keys at once.
+  new_partitions: wait
+  # The name that the brokers see in their logs and quotas.
+  client_id: outbox-relay
   # Where exactly-once delivery keeps its position. Unset, it is outbox-relay.<name>.position.
   position_topic:
   tls:
@@ -174,6 +180,8 @@ outbox:
 parking:
   # With this many parked, the relay pauses.
   max_events: 100000
+  # It also pauses when the parked events take this much space in Postgres.
+  max_bytes: 1GiB
   # How long a topic may be missing or forbidden before its events are parked.
   topic_wait: 30s
   # How often parked events are tried again.

@@ -22,6 +22,9 @@ const hedgeDelay = time.Second
 // ErrAuthentication marks a refused login or client certificate. Credentials rotate, so it is worth retrying.
 var ErrAuthentication = errors.New("authentication to Kafka failed")
 
+// ErrUnsent marks a call that failed before any of its request was written.
+var ErrUnsent = errors.New("connect to Kafka")
+
 // Code turns a response's error code into nil or a kafka.Error.
 func Code(code int16) error {
 	if code == 0 {
@@ -71,7 +74,7 @@ func (c *Client) call(ctx context.Context, addr string, conn *connection, req pr
 	if conn == nil {
 		var err error
 		if conn, err = dial(ctx, c.cfg, addr); err != nil {
-			return nil, fmt.Errorf("connect to Kafka at %s: %w", addr, err)
+			return nil, fmt.Errorf("%w at %s: %w", ErrUnsent, addr, err)
 		}
 	}
 	res, err := conn.roundTrip(ctx, req)

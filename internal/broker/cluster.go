@@ -25,6 +25,8 @@ type Cluster struct {
 type Topic struct {
 	// Err is nil or a kafka.Error.
 	Err error
+	// ID is another once the topic has been deleted and made again. It is empty before Kafka 2.8.
+	ID string
 	// Leaders holds host:port, or "" for a partition without a leader.
 	Leaders []string
 	// Replicas and InSync count all copies of a partition, and those that are current.

@@ -25,6 +25,8 @@ type ProduceRequest struct {
 	// TransactionalID is empty outside a transaction.
 	TransactionalID string
 	Topics          []ProduceTopic
+	// Permit, unless nil, is asked once a connection is ready, just before the first byte is written. Its error ends the call.
+	Permit func() error
 }
 
 type ProduceTopic struct {
@@ -48,6 +50,11 @@ type producer struct {
 }
 
 func (p *producer) roundTrip(conn io.ReadWriter, r *ProduceRequest) (protocol.Message, error) {
+	if r.Permit != nil {
+		if err := r.Permit(); err != nil {
+			return nil, err
+		}
+	}
 	if p.out == nil {
 		p.out = bufio.NewWriterSize(conn, 64<<10)
 	}

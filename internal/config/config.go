@@ -38,6 +38,7 @@ type Postgres struct {
 // Kafka says how to reach the cluster and how to write to it.
 type Kafka struct {
 	Brokers                []string `mapstructure:"brokers"`
+	ClientID               string   `mapstructure:"client_id"`
 	Delivery               string   `mapstructure:"delivery"`
 	Compression            string   `mapstructure:"compression"`
 	Partitioner            string   `mapstructure:"partitioner"`
@@ -45,6 +46,8 @@ type Kafka struct {
 	TopicPartitions        int      `mapstructure:"topic_partitions"`
 	TopicReplicationFactor int      `mapstructure:"topic_replication_factor"`
 	BufferSize             Size     `mapstructure:"buffer_size"`
+	MaxRequestSize         Size     `mapstructure:"max_request_size"`
+	NewPartitions          string   `mapstructure:"new_partitions"`
 	PositionTopic          string   `mapstructure:"position_topic"`
 	TLS                    TLS      `mapstructure:"tls"`
 	SASL                   SASL     `mapstructure:"sasl"`
@@ -92,6 +95,7 @@ type Outbox struct {
 // Parking governs events that Kafka will not take.
 type Parking struct {
 	MaxEvents     int           `mapstructure:"max_events"`
+	MaxBytes      Size          `mapstructure:"max_bytes"`
 	TopicWait     time.Duration `mapstructure:"topic_wait"`
 	RetryInterval time.Duration `mapstructure:"retry_interval"`
 }
@@ -116,7 +120,7 @@ type Log struct {
 	Format string `mapstructure:"format"`
 }
 
-// The values of postgres.auth, source.mode, source.backfill and kafka.delivery.
+// The values of postgres.auth, source.mode, source.backfill, kafka.delivery and kafka.new_partitions.
 const (
 	AuthPassword = "password"
 	AuthRDSIAM   = "aws-rds-iam"
@@ -130,4 +134,7 @@ const (
 
 	AtLeastOnce = "at-least-once"
 	ExactlyOnce = "exactly-once"
+
+	NewPartitionsWait = "wait"
+	NewPartitionsUse  = "use"
 )

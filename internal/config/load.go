@@ -60,13 +60,14 @@ func defaults() *Config {
 	return &Config{
 		Postgres: Postgres{Auth: AuthPassword},
 		Kafka: Kafka{
-			Delivery: AtLeastOnce, Compression: "none", Partitioner: "murmur2",
-			TopicPartitions: -1, TopicReplicationFactor: -1, BufferSize: 12 << 20,
-			SASL: SASL{Mechanism: "none"},
+			ClientID: "outbox-relay", Delivery: AtLeastOnce, Compression: "none", Partitioner: "murmur2",
+			TopicPartitions: -1, TopicReplicationFactor: -1, BufferSize: 12 << 20, MaxRequestSize: 8 << 20,
+			NewPartitions: NewPartitionsWait,
+			SASL:          SASL{Mechanism: "none"},
 		},
 		Source:  Source{Mode: ModeAuto, PollInterval: 100 * time.Millisecond, WALBudget: 1 << 30, MaxRowSize: 64 << 20},
 		Outbox:  Outbox{Table: TableName{defaultSchema, "outbox"}, Options: route.DefaultOptions()},
-		Parking: Parking{MaxEvents: 100_000, TopicWait: 30 * time.Second, RetryInterval: 10 * time.Second},
+		Parking: Parking{MaxEvents: 100_000, MaxBytes: 1 << 30, TopicWait: 30 * time.Second, RetryInterval: 10 * time.Second},
 		Inbox:   Inbox{Table: TableName{defaultSchema, "inbox"}, Window: 30 * day, IDHeader: "id"},
 		HTTP:    HTTP{Listen: "127.0.0.1:9717"},
 		Log:     Log{Level: "info", Format: "text"},

@@ -90,6 +90,8 @@ func (p Postgres) validate(v *checker) {
 	v.check(p.Auth == AuthPassword || p.PasswordFile == "", "postgres.password_file", "has no use with postgres.auth %s: remove one", p.Auth)
 }
 
+var clientIDShape = regexp.MustCompile(`^[ -~]{1,255}$`)
+
 func (k Kafka) validate(v *checker) {
 	for i, broker := range k.Brokers {
 		// The entry is not shown, as a URL in its place may hold a password.
@@ -99,6 +101,9 @@ func (k Kafka) validate(v *checker) {
 	}
 	v.oneOf("kafka.delivery", k.Delivery, AtLeastOnce, ExactlyOnce)
 	v.oneOf("kafka.compression", k.Compression, "none", "gzip", "snappy", "lz4", "zstd")
+	v.oneOf("kafka.new_partitions", k.NewPartitions, NewPartitionsWait, NewPartitionsUse)
+	v.check(clientIDShape.MatchString(k.ClientID), "kafka.client_id", "is %.80q: use 1 to 255 printable ASCII characters", k.ClientID)
+	v.check(k.MaxRequestSize >= 16<<10, "kafka.max_request_size", "is %s: use 16KiB or more", k.MaxRequestSize)
 	const count = "is %d: use 1 or more, or -1 for the broker's default"
 	v.check(k.TopicPartitions > 0 || k.TopicPartitions == -1, "kafka.topic_partitions", count, k.TopicPartitions)
 	v.check(k.TopicReplicationFactor > 0 && k.TopicReplicationFactor < 1<<15 || k.TopicReplicationFactor == -1,

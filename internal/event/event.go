@@ -6,6 +6,8 @@ import "time"
 // Column describes one column of a Row.
 type Column struct {
 	Name string `json:"name"`
+	// Number is the column's attnum, which outlasts a rename, or zero if that is not known.
+	Number int16 `json:"number,omitempty"`
 	// Type is the OID of the column's type; for a domain, that of its base type.
 	Type uint32 `json:"type"`
 	// Modifier is the type's length or precision as Postgres encodes it, or -1.

@@ -15,6 +15,7 @@ func describe(name, help string, labels ...string) *prometheus.Desc {
 var (
 	oldestUnsentAge = describe("oldest_unsent_age_seconds", "Age of the oldest event that is parked or may be unsent. A standby leaves it out.")
 	parkedEvents    = describe("parked_events", "Events that Kafka will not take, or that wait behind one. A standby leaves it out.")
+	trackingBroken  = describe("tracking_broken", "1 while a table that was tracked lacks an index, a trigger or a sequence setting that tracking needs.")
 	leader          = describe("leader", "1 while this replica holds the lock and is not stopped.")
 	mode            = describe("mode", "1 for the current mode, with the reason when it is not the one asked for.", "mode", "reason")
 	slotLag         = describe("slot_lag_bytes", "WAL past the slot's acknowledged position.")
@@ -38,16 +39,13 @@ func (s *State) Collect(metrics chan<- prometheus.Metric) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	gauge(mode, 1, s.mode, s.reason)
-	if s.leader && s.mode != ModeStopped {
-		gauge(leader, 1)
-	} else {
-		gauge(leader, 0)
-	}
+	gauge(leader, oneIf(s.leader && s.mode != ModeStopped))
 	if s.mode == ModeStandby {
 		return
 	}
 	gauge(oldestUnsentAge, max(age(behindSince), age(s.oldestParked)))
 	gauge(parkedEvents, float64(s.parked))
+	gauge(trackingBroken, oneIf(s.trackingBroken))
 	slot := SlotSizes{Headroom: -1, Budget: -1}
 	if s.slot != nil {
 		slot = *s.slot
@@ -60,6 +58,13 @@ func (s *State) Collect(metrics chan<- prometheus.Metric) {
 	if slot.Budget >= 0 {
 		gauge(walBudget, float64(slot.Budget))
 	}
+}
+
+func oneIf(holds bool) float64 {
+	if holds {
+		return 1
+	}
+	return 0
 }
 
 func age(since time.Time) float64 {

@@ -28,14 +28,16 @@ type State struct {
 	published, partitionChanges, forgottenWrites, expired prometheus.Counter
 	delay                                                 prometheus.Histogram
 
-	mu           sync.Mutex
-	mode, reason string
-	leader       bool
-	beat         time.Time
-	slot         *SlotSizes
-	parked       int64
-	oldestParked time.Time
-	backlog      backlog
+	mu             sync.Mutex
+	mode, reason   string
+	leader         bool
+	beat           time.Time
+	slot           *SlotSizes
+	parked         int64
+	oldestParked   time.Time
+	backlog        backlog
+	waiting        map[Obstacle]string
+	trackingBroken bool
 }
 
 // SlotSizes are the slot's figures in bytes. Headroom and Budget are negative where there is no such limit.
@@ -62,6 +64,7 @@ func NewState() *State {
 		mode:    ModeConnecting,
 		beat:    now,
 		backlog: backlog{floor: now},
+		waiting: map[Obstacle]string{},
 	}
 }
 
@@ -87,6 +90,9 @@ func (s *State) SetSlot(slot *SlotSizes) { s.change(func() { s.slot = slot }) }
 func (s *State) SetParked(count int64, oldest time.Time) {
 	s.change(func() { s.parked, s.oldestParked = count, oldest })
 }
+
+// SetTrackingBroken says whether the table has some of what tracking needs, and lacks the rest.
+func (s *State) SetTrackingBroken(broken bool) { s.change(func() { s.trackingBroken = broken }) }
 
 // Beat shows that the relay's loop still turns.
 func (s *State) Beat() { s.change(func() { s.beat = time.Now() }) }

@@ -11,7 +11,7 @@ import (
 
 // deliver opens the sink, and feeds it until the attempt stops.
 func (a *attempt) deliver(ctx context.Context) error {
-	options := sink.Options{Client: a.kafka, Kafka: a.cfg.Kafka, TopicWait: a.cfg.Parking.TopicWait, Parker: a.lot, Observer: a.state}
+	options := sink.Options{Client: a.kafka, Kafka: a.cfg.Kafka, TopicWait: a.cfg.Parking.TopicWait, Limits: &a.limits, Parker: a.lot, Observer: a.state}
 	var last sink.Mark
 	if a.cfg.Kafka.Delivery == config.ExactlyOnce {
 		transactions, err := a.openTransactions(ctx)

@@ -23,6 +23,8 @@ type shape struct {
 	router  *route.Router
 }
 
+func newShape(columns []event.Column, router *route.Router) *shape { return &shape{columns, router} }
+
 // publish routes a row and appends its record. An error means that the sink took nothing.
 func (p *publisher) publish(ctx context.Context, shape *shape, row event.Row, origin event.Origin) error {
 	if p.sent.Covers(origin) {

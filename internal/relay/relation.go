@@ -24,12 +24,12 @@ func (s *streamer) bind(ctx context.Context, relation *decode.Message) error {
 		return publicationGap()
 	}
 	columns := s.table.Complete(relation.Columns)
-	router, err := s.cfg.Mapping().Bind(columns)
+	router, err := s.table.Bind(columns)
 	if err != nil {
 		return fmt.Errorf("%w as the config maps it: the rows that come next were written to another shape of %s (%w)",
 			replication.ErrUnreadable, s.table.Name, err)
 	}
-	s.shapes[relation.RelationID] = &shape{columns, router}
+	s.shapes[relation.RelationID] = newShape(columns, router)
 	return nil
 }
 

@@ -28,13 +28,16 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/config"
 	"github.com/outbox-relay/outbox-relay/internal/monitor"
 	"github.com/outbox-relay/outbox-relay/internal/retry"
+	"github.com/outbox-relay/outbox-relay/internal/sink"
 )
 
 // relay is what outlives an attempt.
 type relay struct {
-	cfg     *config.Config
-	state   *monitor.State
-	kafka   *broker.Client
+	cfg   *config.Config
+	state *monitor.State
+	kafka *broker.Client
+	// limits is what the sinks have learned of how much Kafka takes at once.
+	limits  sink.Limits
 	trouble retry.Trouble
 	backoff retry.Backoff
 	// atGap lasts from a gap until an attempt gets past it.

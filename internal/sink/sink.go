@@ -26,6 +26,7 @@ type Options struct {
 	Kafka  config.Kafka
 	// TopicWait is how long a topic may be missing or forbidden before its events are parked.
 	TopicWait time.Duration
+	Limits    *Limits
 	Parker    Parker
 	// Observer may be nil.
 	Observer Observer

@@ -19,7 +19,7 @@ import (
 // FromStart is the progress of a scan that has confirmed nothing.
 const FromStart = math.MinInt64
 
-// Checkpoint is a relay's row. schema.sql and guards.sql explain the fields; zero values stand for NULL.
+// Checkpoint is a relay's row. The files in sql/ explain the fields; zero values stand for NULL.
 type Checkpoint struct {
 	Name        string
 	Table       uint32

@@ -17,14 +17,30 @@ import (
 
 const migrationLockClass = 0x6f627872
 
-//go:embed schema.sql
-var firstSchema string
+var (
+	//go:embed sql/v2.sql
+	version2 string
+	//go:embed sql/v3_source.sql
+	version3Source string
+	//go:embed sql/v3_delivery.sql
+	version3Delivery string
+	//go:embed sql/v3_grants.sql
+	version3Grants string
+)
 
-//go:embed guards.sql
-var guardsSchema string
+const currentVersion = 3
 
-// migrations[i] takes the schema from version i to version i+1. A released one never changes.
-var migrations = []string{firstSchema, guardsSchema}
+// migrations take the schema from one version to another, in turn. A released one never changes.
+var migrations = []struct {
+	from, to int
+	sql      string
+}{
+	{0, 2, version2},
+	{2, 3, version3Source + version3Delivery + version3Grants},
+}
+
+// RelayTables are the tables whose column relay says whose each row is, and whose rows go when that relay does.
+var RelayTables = []string{"outbox_relay.parked", "outbox_relay.parked_piece", "outbox_relay.topic"}
 
 // SchemaSQL makes the schema or brings it up to date. It can be repeated, and run from several sessions at once.
 func SchemaSQL() string {
@@ -40,9 +56,9 @@ IF to_regclass('outbox_relay.version') IS NULL THEN
     INSERT INTO outbox_relay.version VALUES (0);
 END IF;
 `, migrationLockClass)
-	for i, migration := range migrations {
+	for _, migration := range migrations {
 		fmt.Fprintf(&sql, "IF (SELECT version FROM outbox_relay.version) = %d THEN\n%sUPDATE outbox_relay.version SET version = %d;\nEND IF;\n",
-			i, migration, i+1)
+			migration.from, migration.sql, migration.to)
 	}
 	return sql.String() + "END $schema$;"
 }
@@ -53,7 +69,7 @@ func GrantsSQL(role string) []string {
 	return []string{
 		"GRANT USAGE ON SCHEMA outbox_relay" + to,
 		"GRANT SELECT ON outbox_relay.version" + to,
-		"GRANT SELECT, INSERT, UPDATE, DELETE ON outbox_relay.checkpoint, outbox_relay.parked, outbox_relay.receipt" + to,
+		"GRANT SELECT, INSERT, UPDATE, DELETE ON outbox_relay.checkpoint, outbox_relay.receipt, " + strings.Join(RelayTables, ", ") + to,
 		"GRANT SELECT, INSERT ON outbox_relay.discarded" + to,
 		"GRANT EXECUTE ON FUNCTION outbox_relay.guards" + to,
 	}
@@ -66,9 +82,12 @@ func readVersion(ctx context.Context, db postgres.Querier) (version int, err err
 	if exists {
 		err = db.QueryRow(ctx, "SELECT version FROM outbox_relay.version").Scan(&version)
 	}
-	if version > len(migrations) {
+	if version > currentVersion {
 		return 0, config.Errorf("the schema outbox_relay is at version %d, and this release knows only %d: upgrade the relay",
-			version, len(migrations))
+			version, currentVersion)
+	}
+	if version == 1 {
+		return 0, config.Errorf("the schema outbox_relay is at version 1, which no release has used: drop it, and run `outbox-relay init`")
 	}
 	return version, Explain(err, "read the version of the schema outbox_relay")
 }
@@ -76,16 +95,16 @@ func readVersion(ctx context.Context, db postgres.Querier) (version int, err err
 // Installed reports whether the schema exists. It fails for one at another release's version.
 func Installed(ctx context.Context, db postgres.Querier) (bool, error) {
 	version, err := readVersion(ctx, db)
-	if version > 0 && version < len(migrations) {
+	if version > 0 && version < currentVersion {
 		return false, config.Errorf("the schema outbox_relay is at version %d, and this release needs %d: run `outbox-relay init`",
-			version, len(migrations))
+			version, currentVersion)
 	}
 	return version > 0, err
 }
 
 // Install makes the schema or migrates it, if that is needed.
 func Install(ctx context.Context, conn *pgx.Conn) error {
-	if version, err := readVersion(ctx, conn); version == len(migrations) || err != nil {
+	if version, err := readVersion(ctx, conn); version == currentVersion || err != nil {
 		return err
 	}
 	_, err := conn.Exec(ctx, SchemaSQL())

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"hash/fnv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -22,8 +23,18 @@ var errLockLost = errors.New("the session that holds the lock has ended")
 type Session struct {
 	key int64
 
+	// heard is a moment at or after which Postgres is known to have heard from the session.
+	heard atomic.Pointer[time.Time]
+
 	mu   sync.Mutex
 	conn *pgx.Conn
+}
+
+// Leased reports whether Postgres cannot yet have evicted the session for its silence. It never blocks.
+func (s *Session) Leased() bool {
+	const margin = time.Second
+	heard := s.heard.Load()
+	return heard != nil && time.Since(*heard) < postgres.EvictAfter-margin
 }
 
 // lockKey is shared by every release, so that they exclude each other.
@@ -78,7 +89,12 @@ func (s *Session) DoWithin(ctx context.Context, limit time.Duration, work func(c
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), limit)
 	defer cancel()
-	return work(ctx, s.conn)
+	started := time.Now()
+	err := work(ctx, s.conn)
+	if err == nil {
+		s.heard.Store(&started)
+	}
+	return err
 }
 
 // TryLock takes the lock if it is free. Waiting for it instead would hold a snapshot, and stop vacuum.

@@ -42,6 +42,9 @@ func (t *Table) Router() (*route.Router, error) {
 	return router, nil
 }
 
+// Bind returns a router for rows that were written when the table had these columns.
+func (t *Table) Bind(columns []event.Column) (*route.Router, error) { return t.mapping.Bind(columns) }
+
 // Complete adds what a Relation message leaves out, for the columns that still have their type.
 func (t *Table) Complete(streamed []event.Column) []event.Column {
 	columns := slices.Clone(streamed)

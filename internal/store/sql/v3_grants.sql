@@ -1,0 +1,16 @@
+-- Whoever runs the migration, what is new belongs to the checkpoint's owner, and is open to the relays that use that.
+DECLARE
+    keeper regrole := (SELECT relowner FROM pg_class WHERE oid = 'outbox_relay.checkpoint'::regclass);
+    added regclass;
+    relay regrole;
+BEGIN
+    FOREACH added IN ARRAY '{outbox_relay.topic, outbox_relay.parked_piece}'::regclass[] LOOP
+        EXECUTE format('ALTER TABLE %s OWNER TO %s', added, keeper);
+        FOR relay IN
+            SELECT grantee FROM pg_class, aclexplode(relacl)
+            WHERE oid = 'outbox_relay.checkpoint'::regclass AND privilege_type = 'UPDATE' AND grantee <> 0
+        LOOP
+            EXECUTE format('GRANT SELECT, INSERT, UPDATE, DELETE ON %s TO %s', added, relay);
+        END LOOP;
+    END LOOP;
+END;
