@@ -47,7 +47,7 @@ func answerMetadata(conn net.Conn, requests int) {
 		}
 		var res protocol.Message = &metadata.Response{ClusterID: "fake"}
 		if req.ApiKey() == protocol.ApiVersions {
-			res = &apiversions.Response{ApiKeys: []apiversions.ApiKeyResponse{{ApiKey: int16(protocol.Metadata), MaxVersion: 12}}}
+			res = &apiversions.Response{ApiKeys: []apiversions.ApiKeyResponse{{ApiKey: int16(protocol.Metadata), MaxVersion: 8}}}
 		}
 		_ = protocol.WriteResponse(conn, version, id, res)
 	}

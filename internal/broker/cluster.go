@@ -2,6 +2,7 @@ package broker
 
 import (
 	"context"
+	"encoding/base64"
 	"fmt"
 	"maps"
 	"net"
@@ -10,8 +11,11 @@ import (
 
 	"github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/protocol/findcoordinator"
-	"github.com/segmentio/kafka-go/protocol/metadata"
+	"github.com/twmb/franz-go/pkg/kmsg"
 )
+
+// newestMetadata is the last version without an error code for the whole response.
+const newestMetadata = 12
 
 // Cluster is one broker's present view of the cluster.
 type Cluster struct {
@@ -47,7 +51,9 @@ func (c *Client) Cluster(ctx context.Context, topics []string) (Cluster, error) 
 }
 
 func (c *Client) describe(ctx context.Context, topics []string, autoCreate bool) (Cluster, error) {
-	res, err := Call[*metadata.Response](ctx, c, "", &metadata.Request{TopicNames: topics, AllowAutoTopicCreation: autoCreate})
+	req := metadataRequest(topics)
+	req.AllowAutoTopicCreation = autoCreate
+	res, err := Send[*kmsg.MetadataResponse](ctx, c, "", req)
 	if err != nil {
 		return Cluster{}, err
 	}
@@ -55,24 +61,46 @@ func (c *Client) describe(ctx context.Context, topics []string, autoCreate bool)
 	for _, broker := range res.Brokers {
 		addrs[broker.NodeID] = address(broker.Host, broker.Port)
 	}
-	cluster := Cluster{ID: res.ClusterID, Brokers: slices.Sorted(maps.Values(addrs)), Topics: make(map[string]Topic, len(res.Topics))}
+	cluster := Cluster{ID: text(res.ClusterID), Brokers: slices.Sorted(maps.Values(addrs)), Topics: make(map[string]Topic, len(res.Topics))}
 	c.learn(slices.Clone(cluster.Brokers))
 	for _, topic := range res.Topics {
-		cluster.Topics[topic.Name] = describeTopic(topic, addrs)
+		cluster.Topics[text(topic.Topic)] = describeTopic(topic, addrs)
 	}
 	return cluster, nil
 }
 
-func describeTopic(res metadata.ResponseTopic, addrs map[int32]string) Topic {
+func metadataRequest(topics []string) *kmsg.MetadataRequest {
+	req := &kmsg.MetadataRequest{Version: newestMetadata}
+	if topics != nil {
+		req.Topics = make([]kmsg.MetadataRequestTopic, len(topics))
+	}
+	for i := range topics {
+		req.Topics[i].Topic = &topics[i]
+	}
+	return req
+}
+
+// text reads a nullable string.
+func text(s *string) string {
+	if s == nil {
+		return ""
+	}
+	return *s
+}
+
+func describeTopic(res kmsg.MetadataResponseTopic, addrs map[int32]string) Topic {
 	count := len(res.Partitions)
 	topic := Topic{
 		Err: Code(res.ErrorCode), Internal: res.IsInternal,
 		Leaders: make([]string, count), Replicas: make([]int, count), InSync: make([]int, count),
 	}
+	if res.TopicID != [16]byte{} {
+		topic.ID = base64.RawURLEncoding.EncodeToString(res.TopicID[:]) // As Kafka's tools print it.
+	}
 	for _, partition := range res.Partitions {
-		if i := int(partition.PartitionIndex); i >= 0 && i < count {
-			topic.Leaders[i] = addrs[partition.LeaderID]
-			topic.Replicas[i], topic.InSync[i] = len(partition.ReplicaNodes), len(partition.IsrNodes)
+		if i := int(partition.Partition); i >= 0 && i < count {
+			topic.Leaders[i] = addrs[partition.Leader]
+			topic.Replicas[i], topic.InSync[i] = len(partition.Replicas), len(partition.ISR)
 		}
 	}
 	return topic

@@ -29,6 +29,8 @@ type connection struct {
 	socket   *socket
 	wire     *protocol.Conn
 	producer producer
+	offered  map[protocol.ApiKey]versions
+	requests int32     // numbers the requests of kmsg
 	lastUsed time.Time // zero until a request has been answered
 	expires  time.Time // zero unless the broker limits the login
 }
@@ -80,21 +82,27 @@ func (c *connection) negotiateVersions() error {
 		return err
 	}
 	res := message.(*apiversions.Response)
-	versions := make(map[protocol.ApiKey]int16, len(res.ApiKeys))
+	chosen := make(map[protocol.ApiKey]int16, len(res.ApiKeys))
+	c.offered = make(map[protocol.ApiKey]versions, len(res.ApiKeys))
 	for _, offered := range res.ApiKeys {
 		key := protocol.ApiKey(offered.ApiKey)
-		versions[key] = key.SelectVersion(offered.MinVersion, offered.MaxVersion)
+		c.offered[key] = versions{offered.MinVersion, offered.MaxVersion}
+		chosen[key] = key.SelectVersion(offered.MinVersion, offered.MaxVersion)
 	}
-	c.wire.SetVersions(versions)
-	c.producer.version = min(versions[protocol.Produce], newestProduce)
+	c.wire.SetVersions(chosen)
+	c.producer.version = min(chosen[protocol.Produce], newestProduce)
 	return Code(res.ErrorCode)
 }
 
 func (c *connection) roundTrip(ctx context.Context, req protocol.Message) (res protocol.Message, err error) {
 	err = c.guard(ctx, func() error {
-		if records, ok := req.(*ProduceRequest); ok {
-			res, err = c.producer.roundTrip(c.wire, records)
-		} else {
+		switch req := req.(type) {
+		case *ProduceRequest:
+			res, err = c.producer.roundTrip(c.wire, req)
+		case *kmsgRequest:
+			c.requests++
+			res, err = req.roundTrip(c.wire, c.offered[req.ApiKey()], clientID, c.requests)
+		default:
 			res, err = c.wire.RoundTrip(req)
 		}
 		return err
