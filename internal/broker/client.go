@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"slices"
 	"sync"
 	"time"
@@ -35,8 +36,11 @@ func Code(code int16) error {
 
 // Client talks to one cluster. It is safe for concurrent use.
 type Client struct {
-	cfg  config.Kafka
-	pool pool
+	cfg       config.Kafka
+	dial      dialer
+	pool      pool
+	throttles throttles
+	timeouts  timeouts
 
 	mu         sync.Mutex
 	advertised []string // by the latest metadata
@@ -44,14 +48,15 @@ type Client struct {
 }
 
 // NewClient does no I/O: connections are opened as calls need them.
-func NewClient(cfg config.Kafka) *Client { return &Client{cfg: cfg} }
+func NewClient(cfg config.Kafka) *Client { return &Client{cfg: cfg, dial: new(net.Dialer).DialContext} }
 
 // Close closes the idle connections, and each busy one as its call ends.
 func (c *Client) Close() { c.pool.close() }
 
 // Call makes one round trip to the broker at addr. Once it returns, nothing reads the request's buffers any more.
-// Cancelling ctx interrupts it, as do 15 s in which less than a mebibyte moves. After an error the request may or may
-// not have been applied. Error codes inside the response are the caller's to check.
+// It first waits out the broker's throttling. Cancelling ctx interrupts it, as do 15 s in which nothing moves; the next
+// such call to that broker then gets twice as long. After an error the request may or may not have been applied.
+// Error codes inside the response are the caller's to check.
 //
 // An empty addr means any broker. Such a request may reach several, so it must be safe to repeat and to share.
 func Call[Res protocol.Message](ctx context.Context, c *Client, addr string, req protocol.Message) (Res, error) {
@@ -60,7 +65,7 @@ func Call[Res protocol.Message](ctx context.Context, c *Client, addr string, req
 	if addr == "" {
 		res, err = c.callAny(ctx, req)
 	} else {
-		res, err = c.call(ctx, addr, c.pool.take(addr), req)
+		res, err = c.callOnce(ctx, addr, req)
 	}
 	typed, ok := res.(Res)
 	if err == nil && !ok {
@@ -69,15 +74,52 @@ func Call[Res protocol.Message](ctx context.Context, c *Client, addr string, req
 	return typed, err
 }
 
+// callOnce sends the request no more than once.
+func (c *Client) callOnce(ctx context.Context, addr string, req protocol.Message) (protocol.Message, error) {
+	conn, err := c.awaitTurn(ctx, addr, req.ApiKey())
+	if err != nil {
+		return nil, err
+	}
+	return c.call(ctx, addr, conn, req)
+}
+
+// callRepeatable tries again if a pooled connection fails, since its broker may just have restarted.
+func (c *Client) callRepeatable(ctx context.Context, addr string, req protocol.Message) (protocol.Message, error) {
+	conn, err := c.awaitTurn(ctx, addr, req.ApiKey())
+	if err != nil {
+		return nil, err
+	}
+	if conn != nil {
+		if res, err := c.call(ctx, addr, conn, req); !hungUp(err) {
+			return res, err
+		}
+	}
+	return c.call(ctx, addr, nil, req)
+}
+
+// awaitTurn waits out the broker's throttling, and then returns a pooled connection if there is one.
+func (c *Client) awaitTurn(ctx context.Context, addr string, key protocol.ApiKey) (*connection, error) {
+	if err := c.throttles.wait(ctx, addr, key); err != nil {
+		return nil, fmt.Errorf("%w at %s, whose quota throttles this client: %w", ErrUnsent, addr, err)
+	}
+	return c.pool.take(addr), nil
+}
+
 // call uses the given connection, or a new one if that is nil.
-func (c *Client) call(ctx context.Context, addr string, conn *connection, req protocol.Message) (protocol.Message, error) {
+func (c *Client) call(ctx context.Context, addr string, conn *connection, req protocol.Message) (res protocol.Message, err error) {
 	if conn == nil {
-		var err error
-		if conn, err = dial(ctx, c.cfg, addr); err != nil {
+		err = c.timeouts.run(connecting(addr), func(timeout time.Duration) (err error) {
+			conn, err = connect(ctx, c.dial, c.cfg, addr, timeout)
+			return err
+		})
+		if err != nil {
 			return nil, fmt.Errorf("%w at %s: %w", ErrUnsent, addr, err)
 		}
 	}
-	res, err := conn.roundTrip(ctx, req)
+	err = c.timeouts.run(step{addr, req.ApiKey()}, func(timeout time.Duration) (err error) {
+		res, err = conn.roundTrip(ctx, req, timeout)
+		return err
+	})
 	if err != nil {
 		conn.close()
 		if ctx.Err() == nil {
@@ -85,18 +127,11 @@ func (c *Client) call(ctx context.Context, addr string, conn *connection, req pr
 		}
 		return nil, fmt.Errorf("%s request to Kafka at %s: %w", req.ApiKey(), addr, conn.explain(c.cfg, err))
 	}
+	if muted := time.Until(conn.mutedUntil); muted > 0 {
+		c.throttles.note(addr, muted)
+	}
 	c.pool.put(addr, conn)
 	return res, nil
-}
-
-// callRepeatable tries again if a pooled connection fails, since its broker may just have restarted.
-func (c *Client) callRepeatable(ctx context.Context, addr string, req protocol.Message) (protocol.Message, error) {
-	if conn := c.pool.take(addr); conn != nil {
-		if res, err := c.call(ctx, addr, conn, req); !hungUp(err) {
-			return res, err
-		}
-	}
-	return c.call(ctx, addr, nil, req)
 }
 
 type answer struct {

@@ -16,32 +16,32 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/config"
 )
 
-const (
-	clientID    = "outbox-relay"
-	dialTimeout = 5 * time.Second
-	// A call has callTimeout to finish, and that long again whenever it has moved progressBytes.
-	callTimeout   = 15 * time.Second
-	progressBytes = 1 << 20
-)
+// dialer opens a TCP connection.
+type dialer func(ctx context.Context, network, addr string) (net.Conn, error)
 
 // connection serves one call at a time.
 type connection struct {
 	socket   *socket
 	wire     *protocol.Conn
+	clientID string
 	producer producer
 	offered  map[protocol.ApiKey]versions
 	requests int32     // numbers the requests of kmsg
 	lastUsed time.Time // zero until a request has been answered
 	expires  time.Time // zero unless the broker limits the login
+	// mutedUntil is when the broker reads from the connection again after throttling it.
+	mutedUntil time.Time
 }
 
-func dial(ctx context.Context, cfg config.Kafka, addr string) (*connection, error) {
-	tcp, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, "tcp", addr)
+func connect(ctx context.Context, dial dialer, cfg config.Kafka, addr string, timeout time.Duration) (*connection, error) {
+	dialing, cancel := context.WithTimeout(ctx, dialTimeout(timeout))
+	defer cancel()
+	tcp, err := dial(dialing, "tcp", addr)
 	if err != nil {
 		return nil, err
 	}
-	conn := &connection{socket: &socket{Conn: tcp}}
-	if err := conn.guard(ctx, func() error { return conn.open(ctx, cfg, addr) }); err != nil {
+	conn := &connection{socket: &socket{Conn: tcp}, clientID: cfg.ClientID}
+	if err := conn.guard(ctx, timeout, func() error { return conn.open(ctx, cfg, addr) }); err != nil {
 		conn.close()
 		return nil, err
 	}
@@ -53,18 +53,18 @@ func (c *connection) open(ctx context.Context, cfg config.Kafka, addr string) er
 	if err != nil {
 		return explainTLS(err)
 	}
-	c.wire = protocol.NewConn(stream, clientID)
+	c.wire = protocol.NewConn(stream, c.clientID)
 	if err := c.negotiateVersions(); err != nil {
 		// TLS 1.3 reports a refused client certificate only after the handshake.
 		return explainTLS(err)
 	}
-	c.expires, err = logIn(ctx, c.wire, cfg)
+	c.expires, err = logIn(ctx, c.wire, cfg, c.socket.timeout)
 	return err
 }
 
 func (c *connection) negotiateVersions() error {
 	const correlationID = 0
-	if err := protocol.WriteRequest(c.wire, 0, correlationID, clientID, &apiversions.Request{}); err != nil {
+	if err := protocol.WriteRequest(c.wire, 0, correlationID, c.clientID, &apiversions.Request{}); err != nil {
 		return err
 	}
 	// The decoder allocates whatever lengths it reads, so it must not see another protocol's bytes.
@@ -90,18 +90,18 @@ func (c *connection) negotiateVersions() error {
 		chosen[key] = key.SelectVersion(offered.MinVersion, offered.MaxVersion)
 	}
 	c.wire.SetVersions(chosen)
-	c.producer.version = min(chosen[protocol.Produce], newestProduce)
+	c.producer = producer{clientID: c.clientID, version: min(chosen[protocol.Produce], newestProduce)}
 	return Code(res.ErrorCode)
 }
 
-func (c *connection) roundTrip(ctx context.Context, req protocol.Message) (res protocol.Message, err error) {
-	err = c.guard(ctx, func() error {
+func (c *connection) roundTrip(ctx context.Context, req protocol.Message, timeout time.Duration) (res protocol.Message, err error) {
+	err = c.guard(ctx, timeout, func() error {
 		switch req := req.(type) {
 		case *ProduceRequest:
 			res, err = c.producer.roundTrip(c.wire, req)
 		case *kmsgRequest:
 			c.requests++
-			res, err = req.roundTrip(c.wire, c.offered[req.ApiKey()], clientID, c.requests)
+			res, err = req.roundTrip(c.wire, c.offered[req.ApiKey()], c.clientID, c.requests)
 		default:
 			res, err = c.wire.RoundTrip(req)
 		}
@@ -109,16 +109,20 @@ func (c *connection) roundTrip(ctx context.Context, req protocol.Message) (res p
 	})
 	if err == nil {
 		c.lastUsed = time.Now()
+		// Before Kafka 2.0, which brought version 2 of ApiVersions, a broker throttles by delaying the response itself.
+		if c.offered[protocol.ApiVersions].newest >= 2 {
+			c.mutedUntil = c.lastUsed.Add(throttleTime(res))
+		}
 	}
 	return res, err
 }
 
 // guard runs an exchange under the timeout, and breaks it off if ctx ends. After an error the connection is unusable.
-func (c *connection) guard(ctx context.Context, exchange func() error) error {
+func (c *connection) guard(ctx context.Context, timeout time.Duration, exchange func() error) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	c.socket.restartClock()
+	c.socket.timeout = timeout
 	stop := context.AfterFunc(ctx, c.close)
 	err := exchange()
 	if !stop() {

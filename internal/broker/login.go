@@ -18,6 +18,8 @@ import (
 // login is one SASL exchange on a new connection.
 type login struct {
 	wire *protocol.Conn
+	// timeout bounds the fetching of a token.
+	timeout time.Duration
 	// lifetime is how long the broker will honour the login, or zero for ever.
 	lifetime time.Duration
 }
@@ -25,12 +27,12 @@ type login struct {
 func wantsLogin(cfg config.SASL) bool { return cfg.Mechanism != "" && cfg.Mechanism != "none" }
 
 // logIn authenticates with credentials read afresh. It returns when to stop using the connection, or zero for never.
-func logIn(ctx context.Context, wire *protocol.Conn, cfg config.Kafka) (time.Time, error) {
+func logIn(ctx context.Context, wire *protocol.Conn, cfg config.Kafka, timeout time.Duration) (time.Time, error) {
 	if !wantsLogin(cfg.SASL) {
 		return time.Time{}, nil
 	}
 	started := time.Now()
-	l := login{wire: wire}
+	l := login{wire: wire, timeout: timeout}
 	if err := l.run(ctx, cfg.SASL, cfg.TLS); err != nil || l.lifetime == 0 {
 		return time.Time{}, err
 	}
@@ -53,7 +55,7 @@ func (l *login) run(ctx context.Context, cfg config.SASL, trust config.TLS) erro
 	case "scram-sha-512":
 		return l.scram(cfg, scram.SHA512)
 	case "oauthbearer":
-		token, err := fetchToken(ctx, cfg, trust.CAFile)
+		token, err := fetchToken(ctx, cfg, trust.CAFile, l.timeout)
 		if err != nil {
 			return err
 		}

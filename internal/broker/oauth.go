@@ -15,15 +15,13 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/config"
 )
 
-const tokenTimeout = 10 * time.Second
-
 // fetchToken asks for a new token by the client credentials grant.
-func fetchToken(ctx context.Context, cfg config.SASL, caFile string) (config.Secret, error) {
+func fetchToken(ctx context.Context, cfg config.SASL, caFile string, timeout time.Duration) (config.Secret, error) {
 	client, err := tokenClient(caFile)
 	if err != nil {
 		return "", err
 	}
-	ctx, cancel := context.WithTimeout(context.WithValue(ctx, oauth2.HTTPClient, client), tokenTimeout)
+	ctx, cancel := context.WithTimeout(context.WithValue(ctx, oauth2.HTTPClient, client), timeout)
 	defer cancel()
 	grant := clientcredentials.Config{ClientID: cfg.Username, ClientSecret: string(cfg.Password), TokenURL: cfg.TokenURL, Scopes: cfg.Scopes}
 	token, err := grant.Token(ctx)

@@ -21,10 +21,11 @@ type pool struct {
 func (p *pool) take(addr string) *connection {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for conns := p.idle[addr]; len(conns) > 0; {
-		conn := conns[len(conns)-1]
-		conns = conns[:len(conns)-1]
-		p.idle[addr] = conns
+	for i, conn := range slices.Backward(p.idle[addr]) {
+		if time.Until(conn.mutedUntil) > 0 {
+			continue
+		}
+		p.idle[addr] = slices.Delete(p.idle[addr], i, i+1)
 		if !conn.retireIfStale() {
 			return conn
 		}

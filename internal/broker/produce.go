@@ -15,7 +15,8 @@ const (
 	// Versions 3 to newestProduce share one layout of the request.
 	newestProduce = 8
 	acksAll       = 0xffff
-	// replicationTimeout is how long the broker waits for its followers. It is below callTimeout.
+	// replicationTimeout is how long the broker waits for its followers. It is below baseTimeout.
+	// The batch stays in the leader's log, so a retry waits on from where the followers have got to.
 	replicationTimeout = 10 * time.Second
 )
 
@@ -44,6 +45,7 @@ func (*ProduceRequest) ApiKey() protocol.ApiKey { return protocol.Produce } //no
 
 // producer sends produce requests on one connection.
 type producer struct {
+	clientID      string
 	version       int16
 	correlationID int32
 	out           *bufio.Writer
@@ -59,7 +61,7 @@ func (p *producer) roundTrip(conn io.ReadWriter, r *ProduceRequest) (protocol.Me
 		p.out = bufio.NewWriterSize(conn, 64<<10)
 	}
 	p.correlationID++
-	for _, piece := range r.pieces(p.version, p.correlationID) {
+	for _, piece := range r.pieces(p.clientID, p.version, p.correlationID) {
 		_, _ = p.out.Write(piece) // Flush reports the first failure.
 	}
 	if err := p.out.Flush(); err != nil {
@@ -73,7 +75,7 @@ func (p *producer) roundTrip(conn io.ReadWriter, r *ProduceRequest) (protocol.Me
 }
 
 // pieces returns the request's bytes, in which fields and record sets take turns.
-func (r *ProduceRequest) pieces(version int16, correlationID int32) [][]byte {
+func (r *ProduceRequest) pieces(clientID string, version int16, correlationID int32) [][]byte {
 	order := binary.BigEndian
 	text := func(to []byte, s string) []byte { return append(order.AppendUint16(to, uint16(len(s))), s...) }
 

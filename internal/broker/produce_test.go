@@ -24,10 +24,10 @@ func TestAProduceRequestHasTheBytesThatKafkaGoWouldSend(t *testing.T) {
 				ours.Topics, theirs.Topics = append(ours.Topics, topic), append(theirs.Topics, raw)
 			}
 			var want bytes.Buffer
-			if err := protocol.WriteRequest(&want, version, 7, clientID, &theirs); err != nil {
+			if err := protocol.WriteRequest(&want, version, 7, "billing", &theirs); err != nil {
 				t.Fatal(err)
 			}
-			if got := bytes.Join(ours.pieces(version, 7), nil); !bytes.Equal(got, want.Bytes()) {
+			if got := bytes.Join(ours.pieces("billing", version, 7), nil); !bytes.Equal(got, want.Bytes()) {
 				t.Errorf("version %d:\n got %x\nwant %x", version, got, want.Bytes())
 			}
 		}

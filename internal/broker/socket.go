@@ -6,18 +6,24 @@ import (
 	"time"
 )
 
-// socket extends its deadline while a large request or response keeps moving.
+// writeChunk is how much is written under one deadline, since a write shows no progress until it ends.
+const writeChunk = 64 << 10
+
+// socket fails once nothing has moved for its timeout. A request or response that keeps moving may take any time.
 type socket struct {
 	net.Conn
-	moved int
+	timeout time.Duration
 }
 
-func (s *socket) Read(b []byte) (int, error) { return s.count(s.Conn.Read(b)) }
+func (s *socket) Read(b []byte) (int, error) {
+	s.restartClock()
+	return s.Conn.Read(b)
+}
 
-// Write goes in pieces, since one write shows no progress until it ends.
 func (s *socket) Write(b []byte) (written int, err error) {
-	for piece := range slices.Chunk(b, progressBytes) {
-		n, err := s.count(s.Conn.Write(piece))
+	for piece := range slices.Chunk(b, writeChunk) {
+		s.restartClock()
+		n, err := s.Conn.Write(piece)
 		if written += n; err != nil {
 			return written, err
 		}
@@ -25,15 +31,7 @@ func (s *socket) Write(b []byte) (written int, err error) {
 	return written, nil
 }
 
-func (s *socket) count(n int, err error) (int, error) {
-	if s.moved += n; s.moved >= progressBytes {
-		s.restartClock()
-	}
-	return n, err
-}
-
 func (s *socket) restartClock() {
-	s.moved = 0
-	// This fails only on a closed socket, which the next read or write reports.
-	_ = s.SetDeadline(time.Now().Add(callTimeout))
+	// This fails only on a closed socket, which the read or write reports.
+	_ = s.SetDeadline(time.Now().Add(s.timeout))
 }

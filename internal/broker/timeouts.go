@@ -1,0 +1,70 @@
+package broker
+
+import (
+	"cmp"
+	"errors"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/segmentio/kafka-go/protocol"
+)
+
+const (
+	// baseTimeout is how long a broker may stay silent at first.
+	baseTimeout = 15 * time.Second
+	// longestConnect is short, since it also bounds how late the end of an outage can be noticed.
+	longestConnect = time.Minute
+	longestAnswer  = 8 * time.Minute
+)
+
+// step is one kind of request to one broker. Each has a timeout of its own, or quick ones would undo what slow ones need.
+type step struct {
+	addr string
+	key  protocol.ApiKey
+}
+
+// connecting stands for the whole opening of a connection, whose first request is ApiVersions.
+func connecting(addr string) step { return step{addr, protocol.ApiVersions} }
+
+// timeouts gives a step more time after it has run out, so that a retry can succeed where the broker or link is only slow.
+type timeouts struct {
+	mu     sync.Mutex
+	raised map[step]time.Duration
+}
+
+// run calls try with the step's timeout, and learns from the outcome.
+func (t *timeouts) run(s step, try func(timeout time.Duration) error) error {
+	t.mu.Lock()
+	timeout := cmp.Or(t.raised[s], baseTimeout)
+	t.mu.Unlock()
+
+	started := time.Now()
+	err := try(timeout)
+	if next := s.nextTimeout(timeout, time.Since(started), err); next != timeout {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		if t.raised == nil {
+			t.raised = map[step]time.Duration{}
+		}
+		t.raised[s] = next
+	}
+	return err
+}
+
+func (s step) nextTimeout(timeout, took time.Duration, err error) time.Duration {
+	failure, ok := errors.AsType[net.Error](err)
+	switch timedOut := ok && failure.Timeout() && took >= dialTimeout(timeout); {
+	case timedOut && s == connecting(s.addr):
+		return min(2*timeout, longestConnect)
+	case timedOut:
+		return min(2*timeout, longestAnswer)
+	case err == nil && took < timeout/8:
+		return max(timeout/2, baseTimeout)
+	default:
+		return timeout
+	}
+}
+
+// dialTimeout is the part of a timeout that TCP's handshake may take.
+func dialTimeout(timeout time.Duration) time.Duration { return timeout / 3 }
