@@ -20,18 +20,20 @@ FROM pg_class JOIN (VALUES ($1::oid, 'SELECT', true), ($1, 'DELETE', $3), ($2::o
 WHERE needed AND NOT has_table_privilege(oid, privilege)`
 
 // stateSQL says whether the schema outbox_relay exists, and whether the role can keep its state there, or else make it.
+// $1 lists the tables with rows of each relay.
 const stateSQL = `
 SELECT to_regnamespace('outbox_relay') IS NOT NULL,
        coalesce((SELECT bool_and(has_schema_privilege(relnamespace, 'USAGE') AND has_table_privilege(oid, privilege))
                  FROM pg_class, unnest(CASE relname WHEN 'version' THEN '{SELECT}' WHEN 'discarded' THEN '{SELECT,INSERT}'
                                        ELSE '{SELECT,INSERT,UPDATE,DELETE}'::text[] END) privilege
-                 WHERE relnamespace = to_regnamespace('outbox_relay') AND relname IN ('version', 'discarded', 'checkpoint', 'parked', 'receipt')),
+                 WHERE relnamespace = to_regnamespace('outbox_relay')
+                   AND (relname IN ('version', 'discarded', 'checkpoint', 'receipt') OR 'outbox_relay.' || relname = ANY ($1))),
                 has_schema_privilege(to_regnamespace('outbox_relay'), 'CREATE'), has_database_privilege(current_database(), 'CREATE'))`
 
 func (e *exam) checkPrivileges(ctx context.Context) ([]Finding, error) {
 	var exists, usable bool
 	var problems []Finding
-	switch err := e.conn.QueryRow(ctx, stateSQL).Scan(&exists, &usable); {
+	switch err := e.conn.QueryRow(ctx, stateSQL, store.RelayTables).Scan(&exists, &usable); {
 	case err != nil:
 		return nil, err
 	case usable:

@@ -92,15 +92,20 @@ func (e *exam) checkRelay(ctx context.Context) ([]Finding, error) {
 		return nil, err
 	}
 	var problems []Finding
-	switch state.State {
-	case status.NotStarted:
+	switch {
+	case state.State == status.NotStarted:
 		return e.checkFirstStart(), nil
-	case status.Stopped:
+	case state.State == status.Stopped:
 		problems = problem(Failed, "`outbox-relay recover`", "the relay is stopped at a gap: %s", state.Gap)
-	case status.NoLeader:
+	case state.State == status.NoLeader:
 		problems = problem(Warned, "start `outbox-relay run`", "no relay is running")
-	case status.Behind:
+	case state.WaitingFor != "":
+		problems = problem(Warned, "see the other findings, and the leader's log", "the relay on %s is waiting for %s", state.Leader, state.WaitingFor)
+	case state.State == status.Behind:
 		problems = problem(Warned, "see the other findings, and the leader's log", "the relay on %s is %s behind", state.Leader, state.Unsent.Age)
+	}
+	for _, topic := range state.UnusedPartitions {
+		problems = append(problems, problem(Warned, topic.Fix(), "%s", topic.Problem())...)
 	}
 	if state.Parked.Count > 0 {
 		problems = append(problems, problem(Warned, "`outbox-relay parked list` gives the reasons", "parked events: %d", state.Parked.Count)...)

@@ -23,7 +23,7 @@ func Budget(cfg *config.Config, t *table.Table) int64 {
 
 func (a *attempt) overBudget(slot replication.Slot) bool {
 	budget, row := Budget(a.cfg, a.table), a.row.get()
-	return budget >= 0 && slot.CheckKind() == nil && slot.Retained > budget && heals(a.table, row)
+	return budget >= 0 && slot.CheckKind() == nil && row.OwnsSlot(slot.Name) && slot.Retained > budget && heals(a.table, row)
 }
 
 // slotUse lets the watch take the slot away from whatever reads or creates it.

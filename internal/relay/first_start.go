@@ -91,7 +91,10 @@ func (a *attempt) begin(ctx context.Context, backfill string, from *replication.
 	if err != nil {
 		return err
 	}
-	return a.row.save(ctx, func(row *store.Checkpoint) { *row = fresh })
+	return a.row.save(ctx, func(row *store.Checkpoint) {
+		fresh.Slot, fresh.SlotOwned = row.Slot, row.SlotOwned
+		*row = fresh
+	})
 }
 
 // waiveRemoved keeps the rows that have already left a partitioned table from counting as a gap.

@@ -3,8 +3,10 @@ package relay
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"time"
 
+	"github.com/outbox-relay/outbox-relay/internal/config"
 	"github.com/outbox-relay/outbox-relay/internal/monitor"
 	"github.com/outbox-relay/outbox-relay/internal/replication"
 	"github.com/outbox-relay/outbox-relay/internal/retry"
@@ -74,6 +76,9 @@ func (p *poller) begin(ctx context.Context, barred bool) error {
 	err := p.whenSlotIsFree(ctx, func() error { return p.dropSlot(ctx) })
 	if err != nil && (barred || !errors.Is(err, replication.ErrSlotInUse)) {
 		return err
+	}
+	if barred && config.IsMistake(p.checkSlotName(ctx)) {
+		slog.Info("leaving a slot alone that the relay neither made nor adopted", "slot", p.cfg.Postgres.Slot)
 	}
 	if err := p.announce(ctx, monitor.ModePoll, p.why.reason, p.why.detail); err != nil {
 		return err

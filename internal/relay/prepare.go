@@ -70,7 +70,7 @@ func (a *attempt) load(ctx context.Context) (found bool, err error) {
 	if err != nil || row == nil {
 		return false, err
 	}
-	if err := a.checkFormerSlot(ctx, row.Slot); err != nil {
+	if err := a.checkFormerSlot(ctx, row); err != nil {
 		return false, err
 	}
 	a.row.set(row)
@@ -85,8 +85,9 @@ func (a *attempt) load(ctx context.Context) (found bool, err error) {
 }
 
 // checkFormerSlot keeps a change of postgres.slot from leaving a slot behind that holds WAL for ever.
-func (a *attempt) checkFormerSlot(ctx context.Context, name string) error {
-	if name == a.cfg.Postgres.Slot {
+func (a *attempt) checkFormerSlot(ctx context.Context, row *store.Checkpoint) error {
+	name := row.Slot
+	if name == a.cfg.Postgres.Slot || !row.OwnsSlot(name) {
 		return nil
 	}
 	former, err := ask(ctx, a, func(ctx context.Context, db postgres.Querier) (replication.Slot, error) {

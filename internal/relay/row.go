@@ -10,6 +10,7 @@ import (
 
 	"github.com/outbox-relay/outbox-relay/internal/config"
 	"github.com/outbox-relay/outbox-relay/internal/monitor"
+	"github.com/outbox-relay/outbox-relay/internal/postgres"
 	"github.com/outbox-relay/outbox-relay/internal/store"
 )
 
@@ -52,7 +53,7 @@ func (r *checkpointRow) exists() bool {
 	return r.stored != nil
 }
 
-// get returns the row, which must exist, as it is now. It is only to be read: later changes replace it.
+// get returns the row as it is now, or nil before the first start. It is only to be read: later changes replace it.
 func (r *checkpointRow) get() *store.Checkpoint {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -74,6 +75,9 @@ func (r *checkpointRow) setReport(report store.Report) bool {
 	r.report = report
 	return news
 }
+
+// waitingFor is what the relay waits for now, as the row would hold it.
+func (r *checkpointRow) waitingFor() string { return postgres.Text(r.state.Waiting()) }
 
 // touch writes the row with nothing new but the report and the time.
 func (r *checkpointRow) touch(ctx context.Context) error {
@@ -101,7 +105,9 @@ func (r *checkpointRow) saveIf(ctx context.Context, condition store.Condition, c
 	if r.report.Mode != "" {
 		row.Report = r.report
 	}
-	row.Slot = r.cfg.Postgres.Slot
+	// A slot under a new name is the relay's only once it is in step.
+	row.SlotOwned = row.SlotOwned && row.Slot == r.cfg.Postgres.Slot || row.LSN != 0
+	row.Slot, row.WaitingFor = r.cfg.Postgres.Slot, r.waitingFor()
 	row.Leader, row.BehindSince, row.UpdatedAt = hostname, r.state.BehindSince(), time.Now()
 	if row.UpdatedAt.Sub(row.BehindSince) < currentWithin {
 		row.BehindSince = time.Time{}

@@ -1,11 +1,13 @@
 package relay
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
 	"time"
 
+	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
 
 	"github.com/outbox-relay/outbox-relay/internal/event"
@@ -13,6 +15,7 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
 	"github.com/outbox-relay/outbox-relay/internal/replication"
 	"github.com/outbox-relay/outbox-relay/internal/retry"
+	"github.com/outbox-relay/outbox-relay/internal/store"
 )
 
 const (
@@ -31,17 +34,46 @@ func (a *attempt) readSlot(ctx context.Context) (replication.Slot, error) {
 		return slot, err
 	}
 	var sizes *monitor.SlotSizes
-	if slot.Exists && !slot.Foreign {
+	if row := a.row.get(); slot.Exists && !slot.Foreign && (row == nil || row.OwnsSlot(slot.Name)) {
 		sizes = &monitor.SlotSizes{Lag: slot.Lag, Retained: slot.Retained, Headroom: slot.Headroom, Budget: Budget(a.cfg, a.table)}
 	}
 	a.state.SetSlot(sizes)
 	return slot, nil
 }
 
+func (a *attempt) ownsSlot() bool { return a.row.get().OwnsSlot(a.cfg.Postgres.Slot) }
+
+// claimSlot stores whether the slot is the relay's own. One that is in step stays so.
+func (a *attempt) claimSlot(ctx context.Context, owned bool) error {
+	if a.ownsSlot() == owned || a.row.get().LSN != 0 {
+		return nil
+	}
+	return a.row.save(ctx, func(row *store.Checkpoint) { row.Slot, row.SlotOwned = a.cfg.Postgres.Slot, owned })
+}
+
+// dropSlot drops the slot if the relay made or adopted it, and leaves any other of that name alone.
 func (a *attempt) dropSlot(ctx context.Context) error {
-	return a.session.Do(ctx, func(ctx context.Context, conn *pgx.Conn) error {
-		return replication.DropSlot(ctx, conn, a.cfg.Postgres.Slot)
-	})
+	slot, err := a.readSlot(ctx)
+	if err != nil {
+		return err
+	}
+	if slot.Exists && slot.CheckKind() == nil && a.ownsSlot() {
+		err := a.session.Do(ctx, func(ctx context.Context, conn *pgx.Conn) error { return replication.DropSlot(ctx, conn, slot.Name) })
+		if err != nil {
+			return err
+		}
+		slog.Info("dropped the slot", "slot", slot.Name)
+	}
+	return a.claimSlot(ctx, false)
+}
+
+// checkSlotName fails if the slot's name is taken by one that is not the relay's own.
+func (a *attempt) checkSlotName(ctx context.Context) error {
+	slot, err := a.readSlot(ctx)
+	if err != nil || !slot.Exists || a.ownsSlot() {
+		return err
+	}
+	return cmp.Or(slot.CheckKind(), slot.NotOwned())
 }
 
 // whenSlotIsFree repeats work while another process holds the slot, for as long as a former leader can.
@@ -95,14 +127,37 @@ func (a *attempt) createSlot(ctx context.Context) (slot newSlot, err error) {
 	if slot.conn, err = replication.Dial(ctx, a.cfg, a.server); err != nil {
 		return slot, err
 	}
-	blocked := time.AfterFunc(slotBlockedAfter, func() {
-		if writer, err := ask(ctx, a, replication.OldestWriter); err == nil {
-			slog.Warn("creating the slot waits for open transactions to end", "oldest", writer)
-		}
-	})
-	defer blocked.Stop()
-	if slot.start, slot.exported, err = slot.conn.CreateSlot(ctx); err != nil {
+	if err = a.checkSlotName(ctx); err == nil {
+		err = a.claimSlot(ctx, true)
+	}
+	if err == nil {
+		err = beside(ctx, func(ctx context.Context) (err error) {
+			slot.start, slot.exported, err = slot.conn.CreateSlot(ctx)
+			return err
+		}, a.reportSlotWait)
+	}
+	if err != nil {
 		slot.conn.Close()
+		a.withdrawClaim(context.WithoutCancel(ctx), err)
 	}
 	return slot, err
+}
+
+// withdrawClaim gives up the slot's name after a failure to make it, unless the slot may have been made all the same.
+func (a *attempt) withdrawClaim(ctx context.Context, failure error) {
+	if slot, err := a.readSlot(ctx); err == nil && (!slot.Exists || postgres.HasCode(failure, pgerrcode.DuplicateObject)) {
+		_ = a.claimSlot(ctx, false) // The next dropSlot does the same.
+	}
+}
+
+// reportSlotWait says what a slot's creation waits for, once that has taken long.
+func (a *attempt) reportSlotWait(ctx context.Context) error {
+	if retry.Sleep(ctx, slotBlockedAfter) == nil {
+		writer, _ := ask(ctx, a, replication.OldestWriter)
+		slog.Warn("creating the slot waits for open transactions to end", "oldest", writer)
+		a.state.SetWaiting(monitor.OnSlot, "open transactions to end, so that its slot can be made (the oldest: "+writer+")")
+		defer a.state.SetWaiting(monitor.OnSlot, "")
+		<-ctx.Done()
+	}
+	return nil
 }

@@ -18,6 +18,8 @@ const (
 	currentWithin = 3 * time.Second
 	// reportInterval spaces the writes that only tell status how far behind the relay is.
 	reportInterval = 5 * time.Second
+	// waitingInterval spaces those that only tell it what the relay waits for.
+	waitingInterval = 2 * time.Second
 )
 
 // watch runs in every state of an attempt. Its queries keep the lock's session alive, and end the attempt
@@ -57,7 +59,7 @@ func (a *attempt) watchTable(ctx context.Context) error {
 	return err
 }
 
-// reportBacklog keeps the row's word on the backlog true while nothing else writes it.
+// reportBacklog keeps the row's word on the backlog, and on what holds it up, true while nothing else writes it.
 func (a *attempt) reportBacklog(ctx context.Context) error {
 	if !a.state.SeesBacklog() {
 		if err := a.measureBacklog(ctx); err != nil {
@@ -66,7 +68,8 @@ func (a *attempt) reportBacklog(ctx context.Context) error {
 	}
 	row, since := a.row.get(), a.state.BehindSince()
 	behind := !since.IsZero() && time.Since(since) >= currentWithin
-	if behind == row.BehindSince.IsZero() && time.Since(row.UpdatedAt) >= reportInterval {
+	rested := time.Since(row.UpdatedAt)
+	if behind == row.BehindSince.IsZero() && rested >= reportInterval || row.WaitingFor != a.row.waitingFor() && rested >= waitingInterval {
 		return a.row.touch(ctx)
 	}
 	return nil

@@ -77,6 +77,12 @@ func (s Slot) CheckKind() error {
 	return config.Errorf("slot %s %s: name another in postgres.slot", s.Name, fault)
 }
 
+// NotOwned is the error for a slot that has the name which the relay needs, and that the relay neither made nor adopted.
+func (s Slot) NotOwned() error {
+	return config.Errorf("slot %s exists, and the relay neither made nor adopted it: name another in postgres.slot, "+
+		"or, if nothing else needs it, run SELECT pg_drop_replication_slot(%s);", s.Name, postgres.Literal(s.Name))
+}
+
 // CheckFree fails with ErrSlotInUse while a process holds the slot.
 func (s Slot) CheckFree() error {
 	if s.ActivePID != 0 {

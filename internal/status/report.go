@@ -37,12 +37,23 @@ type Report struct {
 	Detail   string    `json:"detail,omitempty"`
 	StoredAt time.Time `json:"stored_at,omitzero"`
 
+	// WaitingFor says what holds the leader up, if something does.
+	WaitingFor string `json:"waiting_for,omitempty"`
 	// Gap describes a gap that waits for an operator.
 	Gap string `json:"gap,omitempty"`
 	// Unsent is nil if nothing is known of it.
 	Unsent *Unsent `json:"oldest_unsent"`
 	Slot   *Slot   `json:"slot"`
 	Parked Parked  `json:"parked"`
+
+	UnusedPartitions []UnusedPartitions `json:"unused_partitions,omitempty"`
+}
+
+// UnusedPartitions is a topic that has gained partitions, while its keys stay among the first Used.
+type UnusedPartitions struct {
+	Topic      string `json:"topic"`
+	Partitions int    `json:"partitions"`
+	Used       int    `json:"used"`
 }
 
 // Unsent is the oldest event that Kafka has not confirmed, parked ones aside. Its age is zero if there is none.

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+
 	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
 	"github.com/outbox-relay/outbox-relay/internal/config"
 	"github.com/outbox-relay/outbox-relay/internal/monitor"
@@ -55,7 +57,7 @@ func Gather(ctx context.Context, db postgres.Querier, cfg *config.Config, server
 	if err := db.QueryRow(ctx, "SELECT now()").Scan(&g.At); err != nil {
 		return nil, store.Explain(err, "read the database's clock")
 	}
-	for _, step := range []func(context.Context) error{g.readCheckpoint, g.readLeader, g.readBacklog, g.readSlot, g.readParked} {
+	for _, step := range []func(context.Context) error{g.readCheckpoint, g.readLeader, g.readBacklog, g.readSlot, g.readParked, g.readTopics} {
 		if err := step(ctx); err != nil {
 			return nil, err
 		}
@@ -94,6 +96,9 @@ func (g *gathering) readCheckpoint(ctx context.Context) error {
 func (g *gathering) readLeader(ctx context.Context) (err error) {
 	if g.Led, err = store.IsLed(ctx, g.db, g.cfg.Name); g.row != nil {
 		g.Leader, g.Mode, g.Reason, g.Detail, g.StoredAt = g.row.Leader, g.row.Mode, g.row.Reason, g.row.Detail, g.row.UpdatedAt
+	}
+	if g.row != nil && g.Led && g.Gap == "" {
+		g.WaitingFor = g.row.WaitingFor
 	}
 	if g.Gap != "" {
 		g.Mode, g.Reason, g.Detail = monitor.ModeStopped, relay.ReasonGap, ""
@@ -152,6 +157,16 @@ func (g *gathering) readParked(ctx context.Context) error {
 	summary, err := park.Summarize(ctx, g.db, g.cfg.Name)
 	g.Parked = Parked{Count: summary.Count, Age: g.age(summary.Oldest), ByReason: summary.ByReason}
 	return err
+}
+
+func (g *gathering) readTopics(ctx context.Context) (err error) {
+	if g.row == nil {
+		return nil
+	}
+	rows, _ := g.db.Query(ctx, `SELECT name, partitions, coalesce(partitions_wanted, partitions_used) FROM outbox_relay.topic
+		WHERE relay = $1 AND partitions > coalesce(partitions_wanted, partitions_used) ORDER BY name`, g.cfg.Name)
+	g.UnusedPartitions, err = pgx.CollectRows(rows, pgx.RowToStructByPos[UnusedPartitions])
+	return store.Explain(err, "read the topics' partition counts")
 }
 
 func (g *gathering) age(since time.Time) Seconds {

@@ -25,6 +25,9 @@ func (r *Report) judge() (State, string) {
 	if !working {
 		doing = "starting"
 	}
+	if r.WaitingFor != "" {
+		doing = "waiting for " + r.WaitingFor
+	}
 	switch {
 	case r.Gap != "":
 		return Stopped, "Stopped at a gap: events may be missing, and nothing is published until you decide."
@@ -36,8 +39,8 @@ func (r *Report) judge() (State, string) {
 		return Behind, fmt.Sprintf("The relay is %s, and is %s behind.", doing, r.Unsent.Age)
 	case r.Parked.Count > 0:
 		return HasParked, fmt.Sprintf("The relay is %s, but %s parked.", doing, english.Plural(int(r.Parked.Count), "event is", "events are"))
-	case !working:
-		return OK, "The relay is starting."
+	case !working, r.WaitingFor != "":
+		return OK, fmt.Sprintf("The relay is %s.", doing)
 	default:
 		return OK, fmt.Sprintf("The relay is %s, and is up to date.", doing)
 	}
@@ -70,12 +73,26 @@ func (r *Report) Facts() []Fact {
 	if r.Tracked {
 		kind = "tracked"
 	}
-	return []Fact{
+	facts := []Fact{
 		{"Table", fmt.Sprintf("%s (%s)", r.Table, kind)},
 		{"Leader", r.leaderWords()},
 		{"Mode", r.modeAndReason()},
 		{"Oldest unsent", r.Unsent.words()},
 	}
+	for _, topic := range r.UnusedPartitions {
+		facts = append(facts, Fact{"Partitions", topic.Problem() + "; " + topic.Fix()})
+	}
+	return facts
+}
+
+// Problem says which partitions get no keyed events.
+func (u UnusedPartitions) Problem() string {
+	return fmt.Sprintf("topic %s has unused new partitions: keys stay in the first %d of %d, which keeps their order", u.Topic, u.Used, u.Partitions)
+}
+
+// Fix names the command that puts them to use.
+func (u UnusedPartitions) Fix() string {
+	return fmt.Sprintf("`outbox-relay repartition %s` switches over", u.Topic)
 }
 
 func (r *Report) leaderWords() string {

@@ -28,6 +28,8 @@ type Checkpoint struct {
 	Generation  int64
 	LSN         event.LSN
 	Fingerprint string
+	// SlotOwned is stored before the relay makes its slot, and cleared once that is gone. Ask OwnsSlot.
+	SlotOwned bool
 
 	Snapshot checkpoint.Snapshot
 	HighSeq  int64
@@ -42,7 +44,9 @@ type Checkpoint struct {
 	Guarded bool
 
 	Report
-	UpdatedAt time.Time
+	// WaitingFor is what held the leader up when it last wrote, or empty.
+	WaitingFor string
+	UpdatedAt  time.Time
 }
 
 // Report is what the leader last told operators.
@@ -64,13 +68,18 @@ func (c *Checkpoint) FollowsTable() bool {
 	return !c.Snapshot.IsZero() || c.LSN == 0 && !c.ScanTo.IsZero()
 }
 
+// OwnsSlot reports whether the relay made or adopted the slot of that name. A nil row owns none.
+func (c *Checkpoint) OwnsSlot(name string) bool {
+	return c != nil && c.Slot == name && (c.SlotOwned || c.LSN != 0)
+}
+
 // UnsentSince is a time that no unsent event is older than, by what the last leader stored.
 func (c *Checkpoint) UnsentSince() time.Time { return cmp.Or(c.BehindSince, c.UpdatedAt) }
 
 const selectCheckpoint = `
 SELECT name, outbox_table::oid, system_id, generation, coalesce(lsn - '0/0', 0), fingerprint, snapshot::text, high_seq,
        scan_to::text, scan_high_seq, scan_progress, coalesce(backfill, ''), leader, mode, reason, detail, behind_since, updated_at, slot,
-       ` + guardedSQL + `
+       waiting_for, slot_owned, ` + guardedSQL + `
 FROM outbox_relay.checkpoint`
 
 // Load returns the relay's row, or nil if it has none.
@@ -97,7 +106,7 @@ func scanCheckpoint(row pgx.CollectableRow) (*Checkpoint, error) {
 	var behindSince pgtype.Timestamptz
 	err := row.Scan(&c.Name, &c.Table, &c.SystemID, &c.Generation, &c.LSN, &c.Fingerprint, &snapshot, &c.HighSeq,
 		&scanTo, &c.ScanHighSeq, &progress, &c.Backfill, &c.Leader, &c.Mode, &c.Reason, &c.Detail, &behindSince, &c.UpdatedAt, &c.Slot,
-		&c.Guarded)
+		&c.WaitingFor, &c.SlotOwned, &c.Guarded)
 	if err == nil && snapshot.Valid {
 		c.Snapshot, err = checkpoint.ParseSnapshot(snapshot.String)
 	}
@@ -128,16 +137,17 @@ func FingerprintIs(expression string) Condition { return Condition(expression + 
 // Save writes the row if the condition holds, and reports whether it did. A new row is Guarded.
 func Save(ctx context.Context, db postgres.Querier, c *Checkpoint, condition Condition) (bool, error) {
 	const columns = `outbox_table, system_id, generation, lsn, fingerprint, snapshot, high_seq, scan_to, scan_high_seq,
-		scan_progress, backfill, leader, mode, reason, detail, behind_since, updated_at, slot`
+		scan_progress, backfill, leader, mode, reason, detail, behind_since, updated_at, slot, waiting_for, slot_owned`
 	const values = `$2::oid, $3::bigint, $4::bigint, nullif($5::text, '0/0')::pg_lsn, $6::text, $7::text::pg_snapshot, $8::bigint,
 		$9::text::pg_snapshot, $10::bigint, $11::bigint, nullif($12::text, ''), $13::text, $14::text, $15::text, $16::text,
-		$17::timestamptz, now(), $18::text`
+		$17::timestamptz, now(), $18::text, $19::text, $20::boolean`
 	tag, err := db.Exec(ctx, `INSERT INTO outbox_relay.checkpoint (name, `+columns+`, guards)
 		SELECT $1::text, `+values+`, outbox_relay.guards($2::oid) WHERE `+string(condition)+`
 		ON CONFLICT (name) DO UPDATE SET (`+columns+`) = (`+values+`)`,
 		c.Name, c.Table, c.SystemID, c.Generation, c.LSN.String(), c.Fingerprint, snapshotText(c.Snapshot), c.HighSeq,
 		snapshotText(c.ScanTo), c.ScanHighSeq, pgtype.Int8{Int64: c.ScanProgress, Valid: !c.ScanTo.IsZero() && c.ScanProgress != FromStart},
-		c.Backfill, c.Leader, c.Mode, c.Reason, c.Detail, pgtype.Timestamptz{Time: c.BehindSince, Valid: !c.BehindSince.IsZero()}, c.Slot)
+		c.Backfill, c.Leader, c.Mode, c.Reason, c.Detail, pgtype.Timestamptz{Time: c.BehindSince, Valid: !c.BehindSince.IsZero()}, c.Slot,
+		c.WaitingFor, c.OwnsSlot(c.Slot))
 	return tag.RowsAffected() == 1, Explain(err, "store the checkpoint")
 }
 

@@ -31,11 +31,11 @@ func (t *Table) readColumns(ctx context.Context, db postgres.Querier) (err error
 			UNION ALL
 			SELECT attnum, attname, declared, typbasetype, typtypmod, attnotnull, generated, atthasmissing
 			FROM typed JOIN pg_type ON oid = base AND typtype = 'd')
-		SELECT attname, base, modifier, attnotnull, declared, generated, atthasmissing,
+		SELECT attname, attnum, base, modifier, attnotnull, declared, generated, atthasmissing,
 		       coalesce((SELECT pg_get_expr(adbin, 0) FROM pg_attrdef WHERE adrelid = $1 AND adnum = attnum AND NOT generated), '')
 		FROM typed JOIN pg_type ON oid = base AND typtype <> 'd' ORDER BY attnum`, t.OID)
 	t.Columns, err = pgx.CollectRows(rows, func(row pgx.CollectableRow) (c Column, err error) {
-		return c, row.Scan(&c.Name, &c.Type, &c.Modifier, &c.NotNull, &c.Declared, &c.Generated, &c.Late, &c.Default)
+		return c, row.Scan(&c.Name, &c.Number, &c.Type, &c.Modifier, &c.NotNull, &c.Declared, &c.Generated, &c.Late, &c.Default)
 	})
 	if err != nil {
 		return fmt.Errorf("read the columns of %s: %w", t.Name, err)

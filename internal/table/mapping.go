@@ -50,6 +50,7 @@ func (t *Table) Complete(streamed []event.Column) []event.Column {
 	columns := slices.Clone(streamed)
 	for i, streamed := range columns {
 		current, found := t.Column(streamed.Name)
+		columns[i].Number = current.Number
 		if found && current.Declared == streamed.Type {
 			columns[i].Type, columns[i].NotNull, columns[i].Default = current.Type, current.NotNull, current.Default
 			if current.Declared != current.Type {
