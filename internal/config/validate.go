@@ -90,6 +90,9 @@ func (p Postgres) validate(v *checker) {
 	v.check(p.Auth == AuthPassword || p.PasswordFile == "", "postgres.password_file", "has no use with postgres.auth %s: remove one", p.Auth)
 }
 
+// MinRequestSize is the lowest kafka.max_request_size.
+const MinRequestSize Size = 16 << 10
+
 var clientIDShape = regexp.MustCompile(`^[ -~]{1,255}$`)
 
 func (k Kafka) validate(v *checker) {
@@ -103,7 +106,7 @@ func (k Kafka) validate(v *checker) {
 	v.oneOf("kafka.compression", k.Compression, "none", "gzip", "snappy", "lz4", "zstd")
 	v.oneOf("kafka.new_partitions", k.NewPartitions, NewPartitionsWait, NewPartitionsUse)
 	v.check(clientIDShape.MatchString(k.ClientID), "kafka.client_id", "is %.80q: use 1 to 255 printable ASCII characters", k.ClientID)
-	v.check(k.MaxRequestSize >= 16<<10, "kafka.max_request_size", "is %s: use 16KiB or more", k.MaxRequestSize)
+	v.check(k.MaxRequestSize >= MinRequestSize, "kafka.max_request_size", "is %s: use %dKiB or more", k.MaxRequestSize, MinRequestSize>>10)
 	const count = "is %d: use 1 or more, or -1 for the broker's default"
 	v.check(k.TopicPartitions > 0 || k.TopicPartitions == -1, "kafka.topic_partitions", count, k.TopicPartitions)
 	v.check(k.TopicReplicationFactor > 0 && k.TopicReplicationFactor < 1<<15 || k.TopicReplicationFactor == -1,

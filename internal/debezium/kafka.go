@@ -1,7 +1,9 @@
 package debezium
 
 import (
+	"fmt"
 	"regexp"
+	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -35,9 +37,24 @@ func (im *importer) kafka() {
 	if im.connector.choice("exactly.once.support", "") == "required" || im.worker.choice("exactly.once.source.support", "") == "enabled" {
 		im.out.set("kafka.delivery", text(config.ExactlyOnce))
 	}
+	im.out.setText("kafka.client_id", im.value(im.producer.get("client.id")), "outbox-relay")
+	im.requestSize()
 	im.topicCreation()
 	im.security(connection)
 	im.checkProducer()
+}
+
+func (im *importer) requestSize() {
+	const key = "max.request.size"
+	setting := im.producer.get(key)
+	switch size, err := strconv.ParseInt(setting, 10, 32); {
+	case setting == "":
+	case err != nil:
+		// The relay wants a unit, so it cannot follow a reference to a bare number.
+		im.note("%s is not a plain number. If the brokers limit the size of a request, set kafka.max_request_size.", im.producer.name(key))
+	default:
+		im.out.set("kafka.max_request_size", text(fmt.Sprintf("%dB", max(size, int64(config.MinRequestSize)))))
+	}
 }
 
 func (im *importer) topicCreation() {
