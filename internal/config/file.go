@@ -138,7 +138,7 @@ func convertSection(node *yaml.Node, key string, want reflect.Type) (map[string]
 		name, value := node.Content[i], node.Content[i+1]
 		field, known := fields[name.Value]
 		switch {
-		case !known && i > 0 && fields[node.Content[i-2].Value] == secretType && node.Style == yaml.FlowStyle && value.Value == "":
+		case !known && i > 0 && fields[node.Content[i-2].Value] == secretType && node.Style == yaml.FlowStyle && isSplitAtComma(node.Content[i-1], value):
 			return nil, at(name, "%s%s holds a comma: put it in quotes", prefix, node.Content[i-2].Value)
 		case !known:
 			return nil, unknownKey(name, prefix, want)
@@ -158,6 +158,11 @@ func convertSection(node *yaml.Node, key string, want reflect.Type) (map[string]
 		}
 	}
 	return section, nil
+}
+
+// isSplitAtComma reports whether a key between braces may be the rest of the value before it, which must then stay unshown.
+func isSplitAtComma(before, value *yaml.Node) bool {
+	return before.Style&(yaml.SingleQuotedStyle|yaml.DoubleQuotedStyle) == 0 && value.Kind == yaml.ScalarNode && value.Value == ""
 }
 
 var keyShape = regexp.MustCompile(`^[\w.-]{0,64}`)

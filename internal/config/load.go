@@ -53,7 +53,7 @@ func Listen(path string) (string, error) {
 
 // variableOf returns the name of the environment variable that sets a key.
 func variableOf(key string) string {
-	return "OUTBOX_RELAY_" + strings.ToUpper(strings.ReplaceAll(key, ".", "_"))
+	return variablePrefix + strings.ToUpper(strings.ReplaceAll(key, ".", "_"))
 }
 
 func defaults() *Config {
