@@ -57,10 +57,7 @@ func (c *Client) describe(ctx context.Context, topics []string, autoCreate bool)
 	if err != nil {
 		return Cluster{}, err
 	}
-	addrs := make(map[int32]string, len(res.Brokers))
-	for _, broker := range res.Brokers {
-		addrs[broker.NodeID] = address(broker.Host, broker.Port)
-	}
+	addrs := addresses(res)
 	cluster := Cluster{ID: text(res.ClusterID), Brokers: slices.Sorted(maps.Values(addrs)), Topics: make(map[string]Topic, len(res.Topics))}
 	c.learn(slices.Clone(cluster.Brokers))
 	for _, topic := range res.Topics {
@@ -78,6 +75,15 @@ func metadataRequest(topics []string) *kmsg.MetadataRequest {
 		req.Topics[i].Topic = &topics[i]
 	}
 	return req
+}
+
+// addresses returns each broker's host:port by its id.
+func addresses(res *kmsg.MetadataResponse) map[int32]string {
+	addrs := make(map[int32]string, len(res.Brokers))
+	for _, broker := range res.Brokers {
+		addrs[broker.NodeID] = address(broker.Host, broker.Port)
+	}
+	return addrs
 }
 
 // text reads a nullable string.
@@ -122,7 +128,7 @@ func (c *Client) findCoordinator(ctx context.Context, key string, kind kafka.Coo
 		return "", err
 	}
 	if err := Code(res.ErrorCode); err != nil {
-		return "", fmt.Errorf("find the coordinator of %q: %w", key, err)
+		return "", fmt.Errorf("find the coordinator of %q: %w", key, c.advise(err, key))
 	}
 	return address(res.Host, res.Port), nil
 }

@@ -7,7 +7,6 @@ import (
 
 	"github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/protocol/createtopics"
-	"github.com/segmentio/kafka-go/protocol/describeconfigs"
 
 	"github.com/outbox-relay/outbox-relay/internal/config"
 )
@@ -111,24 +110,4 @@ func (c *Client) createTopic(ctx context.Context, addr string, req *createtopics
 		}
 	}
 	return nil
-}
-
-// TopicConfig returns the values in force of a topic's settings: all of them if none is named.
-func (c *Client) TopicConfig(ctx context.Context, topic string, names ...string) (map[string]string, error) {
-	res, err := Call[*describeconfigs.Response](ctx, c, "", &describeconfigs.Request{
-		Resources: []describeconfigs.RequestResource{{ResourceType: int8(kafka.ResourceTypeTopic), ResourceName: topic, ConfigNames: names}},
-	})
-	if err != nil {
-		return nil, err
-	}
-	values := map[string]string{}
-	for _, resource := range res.Resources {
-		if err := Code(resource.ErrorCode); err != nil {
-			return nil, fmt.Errorf("read the settings of topic %q: %w", topic, err)
-		}
-		for _, entry := range resource.ConfigEntries {
-			values[entry.ConfigName] = entry.ConfigValue
-		}
-	}
-	return values, nil
 }

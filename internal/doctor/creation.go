@@ -3,55 +3,43 @@ package doctor
 import (
 	"context"
 	"errors"
-	"fmt"
-	"net"
-	"strconv"
 
 	"github.com/segmentio/kafka-go"
-	"github.com/segmentio/kafka-go/protocol/createtopics"
-	"github.com/segmentio/kafka-go/protocol/describeconfigs"
-	"github.com/segmentio/kafka-go/protocol/metadata"
 
 	"github.com/outbox-relay/outbox-relay/internal/broker"
 )
 
-// tryCreating asks whether the topic could be created, without creating it.
-func (e *exam) tryCreating(ctx context.Context, name string) error {
-	settings := e.cfg.Kafka
-	res, err := broker.Call[*createtopics.Response](ctx, e.kafka, "", &createtopics.Request{
-		ValidateOnly: true, TimeoutMs: int32(checkLimit.Milliseconds()),
-		Topics: []createtopics.RequestTopic{{Name: name, NumPartitions: int32(settings.TopicPartitions), ReplicationFactor: int16(settings.TopicReplicationFactor)}},
-	})
-	if err != nil {
-		return err
+// checkMissingTopic says who will create a topic, if anyone.
+func (e *exam) checkMissingTopic(ctx context.Context, name string) []Finding {
+	create := "kafka-topics.sh --create --topic " + name
+	switch {
+	case e.isPositionTopic(name):
+		return e.checkCreation(ctx, broker.PositionTopic(e.cfg.Kafka), create+" --partitions 1 --config cleanup.policy=compact")
+	case e.cfg.Kafka.CreateTopics:
+		return e.checkCreation(ctx, broker.EventTopic(e.cfg.Kafka, name), create)
+	case errors.Is(e.kafka.ValidateCreate(ctx, broker.NewTopic{Name: name}), kafka.TopicAuthorizationFailed):
+		// A broker creates a topic only for a principal that may.
+		return problem(Failed, create, "topic %s does not exist, and the relay may not have it created, so its events are parked", name)
 	}
-	for _, t := range res.Topics {
-		// Under ZooKeeper only the controller can say.
-		if err := broker.Code(t.ErrorCode); err != nil && !errors.Is(err, kafka.NotController) {
-			return fmt.Errorf("%s (error %d)", t.ErrorMessage, t.ErrorCode)
-		}
+	create += "; or set kafka.create_topics to true"
+	switch creates, _ := e.kafka.BrokerConfig(ctx, "auto.create.topics.enable"); creates {
+	case "true":
+		return problem(Warned, create, "topic %s does not exist, so the broker will create it with its default partitions", name)
+	case "false":
+		return problem(Failed, create, "topic %s does not exist, and the broker creates none, so its events are parked", name)
+	default:
+		return problem(Warned, create, "topic %s does not exist, and its events are parked unless the broker creates it", name)
 	}
-	return nil
 }
 
-func (e *exam) brokerCreatesTopics(ctx context.Context, brokers []metadata.ResponseBroker) (bool, error) {
-	const setting = "auto.create.topics.enable"
-	if len(brokers) == 0 {
-		return false, errors.New("no broker is listed")
+func (e *exam) checkCreation(ctx context.Context, topic broker.NewTopic, byHand string) []Finding {
+	const refused = "topic %s does not exist, and the relay cannot create it: %v"
+	switch err := e.kafka.ValidateCreate(ctx, topic); {
+	case err == nil:
+		return found(Passed, "topic %s does not exist yet; the relay will create it", topic.Name)
+	case errors.Is(err, kafka.TopicAuthorizationFailed):
+		return problem(Failed, byHand+"; or "+e.grant("Create", topic.Name), refused, topic.Name, err)
+	default:
+		return problem(Failed, byHand+"; or correct kafka.topic_replication_factor or kafka.topic_partitions", refused, topic.Name, err)
 	}
-	first := brokers[0]
-	res, err := broker.Call[*describeconfigs.Response](ctx, e.kafka, net.JoinHostPort(first.Host, strconv.Itoa(int(first.Port))), &describeconfigs.Request{
-		Resources: []describeconfigs.RequestResource{{
-			ResourceType: int8(kafka.ResourceTypeBroker), ResourceName: strconv.Itoa(int(first.NodeID)), ConfigNames: []string{setting},
-		}},
-	})
-	if err != nil {
-		return false, err
-	}
-	for _, resource := range res.Resources {
-		for _, entry := range resource.ConfigEntries {
-			return strconv.ParseBool(entry.ConfigValue)
-		}
-	}
-	return false, errors.New("the broker does not show " + setting)
 }

@@ -4,6 +4,7 @@ package doctor
 import (
 	"cmp"
 	"context"
+	"os"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -61,6 +62,7 @@ func Run(ctx context.Context, cfg *config.Config) (*Report, error) {
 
 func (e *exam) checks() []check {
 	return []check{
+		{"environment", nothing, checkEnvironment},
 		{"postgres", nothing, e.connect},
 		{"version", e.needsPostgres, e.checkVersion},
 		{"table", e.needsPostgres, e.checkTable},
@@ -79,6 +81,8 @@ func (e *exam) checks() []check {
 		{"kafka", nothing, e.connectKafka},
 		{"brokers", e.needsKafka, e.checkBrokers},
 		{"topics", e.needsKafka, e.checkTopics},
+		{"producer", e.needsKafka, e.checkProducer},
+		{"exactly_once", e.needsTransactions, e.checkExactlyOnce},
 		{"replication", e.needsTopics, e.checkReplication},
 		{"sizes", e.needsTopics, e.checkSizes},
 	}
@@ -133,6 +137,13 @@ func (e *exam) needsKafka() string { return unless(e.cluster != nil, "needs a co
 
 func (e *exam) needsTopics() string {
 	return cmp.Or(e.needsKafka(), unless(len(e.topics) > 0, "needs a topic that exists"))
+}
+
+func checkEnvironment(context.Context) (problems []Finding, _ error) {
+	for _, typo := range config.Typos(os.Environ()) {
+		problems = append(problems, problem(Warned, "rename it to "+typo.Meant, "the variable %s sets nothing", typo.Name)...)
+	}
+	return orPassed(problems, "no OUTBOX_RELAY_ variable looks misspelt"), nil
 }
 
 func (e *exam) connect(ctx context.Context) ([]Finding, error) {

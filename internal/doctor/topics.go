@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/segmentio/kafka-go"
-	"github.com/segmentio/kafka-go/protocol/metadata"
 
 	"github.com/outbox-relay/outbox-relay/internal/broker"
 	"github.com/outbox-relay/outbox-relay/internal/config"
@@ -50,16 +49,12 @@ func (e *exam) checkTopics(ctx context.Context) (problems []Finding, _ error) {
 	if len(names) == 0 {
 		return found(Skipped, "no row or topic shows yet which topics outbox.topic leads to"), nil
 	}
-	res, err := broker.Call[*metadata.Response](ctx, e.kafka, "", &metadata.Request{TopicNames: names, IncludeTopicAuthorizedOperations: true})
+	rights, err := e.kafka.Rights(ctx, names)
 	if err != nil {
 		return nil, err
 	}
-	slices.SortFunc(res.Topics, func(a, b metadata.ResponseTopic) int { return strings.Compare(a.Name, b.Name) })
-	for _, described := range res.Topics {
-		findings, err := e.checkTopic(ctx, described, res.Brokers)
-		if problems = append(problems, findings...); err != nil {
-			problems = append(problems, fromError(Failed, err))
-		}
+	for _, name := range names {
+		problems = append(problems, e.checkTopic(ctx, name, rights[name])...)
 	}
 	if len(e.topics) > 0 && !slices.ContainsFunc(problems, func(f Finding) bool { return f.Level != Passed }) {
 		problems = append(problems, found(Passed, "the relay may write to %s", nameTopics(e.topicsWhere(func(topic) bool { return true })))...)
@@ -67,61 +62,50 @@ func (e *exam) checkTopics(ctx context.Context) (problems []Finding, _ error) {
 	return problems, nil
 }
 
-func (e *exam) checkTopic(ctx context.Context, described metadata.ResponseTopic, brokers []metadata.ResponseBroker) (problems []Finding, err error) {
-	name := described.Name
-	switch err := broker.Code(described.ErrorCode); {
+func (e *exam) checkTopic(ctx context.Context, name string, described broker.TopicRights) []Finding {
+	switch err := described.Err; {
 	case errors.Is(err, kafka.TopicAuthorizationFailed):
-		return problem(Failed, grant("Write", name), "the relay may not see topic %s", name), nil
+		return problem(Failed, e.grant("Write", name), "the relay may not see topic %s", name)
 	case errors.Is(err, kafka.UnknownTopicOrPartition):
-		return e.checkMissingTopic(ctx, name, brokers)
+		return append(e.checkMissingTopic(ctx, name), e.checkRights(name, described)...)
 	case err != nil:
-		return nil, fmt.Errorf("topic %s: %w", name, err)
+		return found(Failed, "topic %s: %v", name, err)
 	}
-	may := func(operation kafka.ACLOperationType) bool {
-		return described.TopicAuthorizedOperations&(1<<operation) != 0
+	problems := e.checkRights(name, described)
+	if described.Write == broker.Unknown {
+		problems = append(problems, found(Warned, "the broker does not say whether the relay may write to topic %s", name)...)
 	}
-	if !may(kafka.ACLOperationTypeWrite) {
-		problems = problem(Failed, grant("Write", name), "the relay may not write to topic %s", name)
-	}
-	t := topic{name: name, Topic: e.cluster.Topics[name]}
-	if may(kafka.ACLOperationTypeDescribeConfigs) {
-		t.settings, err = e.kafka.TopicConfig(ctx, name)
-	} else {
-		problems = append(problems, problem(Warned, grant("DescribeConfigs", name), "the settings of topic %s are hidden, so they go unchecked", name)...)
-	}
-	e.topics = append(e.topics, t)
-	if !e.isPositionTopic(name) {
-		return problems, err
-	}
-	if !may(kafka.ACLOperationTypeRead) {
-		problems = append(problems, problem(Failed, grant("Read", name), "the relay may not read its position in topic %s", name)...)
-	}
-	if t.settings != nil && t.settings["cleanup.policy"] != "compact" {
+	// The relay publishes without the settings, so whatever hides them is no failure.
+	settings, err := e.kafka.TopicConfig(ctx, name)
+	switch {
+	case errors.Is(err, kafka.TopicAuthorizationFailed):
+		problems = append(problems, problem(Warned, e.grant("DescribeConfigs", name), "the settings of topic %s are hidden, so they go unchecked", name)...)
+	case err != nil:
+		problems = append(problems, found(Warned, "the settings of topic %s go unchecked: %v", name, err)...)
+	case e.isPositionTopic(name) && settings["cleanup.policy"] != "compact":
 		problems = append(problems, problem(Warned, setTopic(name, "cleanup.policy=compact"), "the position in topic %s can expire, and events would then repeat", name)...)
 	}
-	return problems, err
+	e.topics = append(e.topics, topic{name, described.Topic, settings})
+	return problems
 }
 
-func (e *exam) checkMissingTopic(ctx context.Context, name string, brokers []metadata.ResponseBroker) ([]Finding, error) {
-	settings, create := e.cfg.Kafka, "kafka-topics.sh --create --topic "+name
-	if settings.CreateTopics || e.isPositionTopic(name) {
-		if err := e.tryCreating(ctx, name); err != nil {
-			return problem(Failed, create+"; or grant Create, and check kafka.topic_replication_factor", "topic %s does not exist, and the relay cannot create it: %v", name, err), nil
-		}
-		return found(Passed, "topic %s does not exist yet; the relay will create it", name), nil
+func (e *exam) checkRights(name string, rights broker.TopicRights) (problems []Finding) {
+	if rights.Write == broker.Denied {
+		problems = problem(Failed, e.grant("Write", name), "the relay may not write to topic %s", name)
 	}
-	create += "; or set kafka.create_topics to true"
-	switch creates, err := e.brokerCreatesTopics(ctx, brokers); {
-	case err != nil:
-		return problem(Warned, create, "topic %s does not exist, and its events are parked unless the broker creates it", name), nil //nolint:nilerr // few may ask
-	case creates:
-		return problem(Warned, create, "topic %s does not exist, so the broker will create it with its default partitions", name), nil
-	default:
-		return problem(Failed, create, "topic %s does not exist, and the broker creates none, so its events are parked", name), nil
+	if rights.Read == broker.Denied && e.isPositionTopic(name) {
+		problems = append(problems, problem(Failed, e.grant("Read", name), "the relay may not read its position in topic %s", name)...)
 	}
+	return problems
 }
 
-func grant(operation, topic string) string {
+// iamActions has MSK's name for each operation on a topic.
+var iamActions = map[string]string{"Write": "WriteData", "Read": "ReadData", "Create": "CreateTopic", "DescribeConfigs": "DescribeTopicDynamicConfiguration"}
+
+func (e *exam) grant(operation, topic string) string {
+	if e.cfg.Kafka.SASL.Mechanism == "aws-msk-iam" {
+		return fmt.Sprintf("allow kafka-cluster:DescribeTopic and kafka-cluster:%s on %s in the IAM policy", iamActions[operation], topic)
+	}
 	return fmt.Sprintf("kafka-acls.sh --add --allow-principal User:NAME --operation %s --topic %s", operation, topic)
 }
 

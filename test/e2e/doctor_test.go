@@ -196,7 +196,7 @@ func TestDoctorOnAGuardedKafka(t *testing.T) {
 	f.kafka.CreateTopic("position", 1, nil)
 	f.config = open
 	f.assertDiagnosis(0, "warn topics: the broker will create it", "warn topics: cleanup.policy=compact")
-	if topics, err := f.kafka.Admin.ListTopicsWithInternal(context.Background()); err != nil || len(topics) != 2 {
+	if topics, err := f.kafka.Admin.ListTopics(context.Background()); err != nil || len(topics) != 2 {
 		t.Errorf("the topics are now %v (%v)", topics.Names(), err)
 	}
 
@@ -216,7 +216,8 @@ func TestDoctorOnAGuardedKafka(t *testing.T) {
 	f.config["kafka.sasl.password"] = "right"
 	bed.Eventually(t, "the rights to hold", func() bool { return strings.Contains(f.run("doctor").Stdout, "may not write") })
 	f.assertDiagnosis(1, "fail topics: may not write to topic "+f.topic, "fail topics: may not see topic "+f.topic+".hidden",
-		"fail topics: may not read its position", "warn topics: DescribeConfigs", "warn topics: unless the broker creates it")
+		"fail topics: may not read its position", "warn topics: DescribeConfigs", "fail topics: may not have it created",
+		"fail producer: IdempotentWrite --cluster", "fail exactly_once: --transactional-id position")
 
 	// An audit that may read nothing must neither pass nor report losses.
 	limited := f.config
@@ -224,4 +225,7 @@ func TestDoctorOnAGuardedKafka(t *testing.T) {
 	f.relayAllAndStop()
 	f.config = limited
 	assertMentions(t, f.assertAudit(1, map[string]int{"unknown": 3}), "grant it Read")
+
+	t.Run("advice", func(t *testing.T) { testRightsByAdvice(t, cluster, 12) })
+	t.Run("advice where no rights are listed", func(t *testing.T) { testRightsByAdvice(t, cluster, 5) })
 }
