@@ -10,6 +10,7 @@ TEST := go test -race -count=1 -timeout=30m -parallel=$(PARALLEL)
 # A tag v1.2.0 gives 1.2.0, and three commits later 1.2.0+3.gabc1234.
 VERSION ?= $(shell (git describe --tags --match 'v[0-9]*' --dirty=.dirty || git describe --always --exclude '*' --dirty=.dirty | sed 's/^/0.0.0+g/') \
 	2>/dev/null | sed -E 's/^v//; s/-([0-9]+)-g/+\1.g/' | grep . || echo 0.0.0)
+RELEASED := $(shell sed -n 's/^const releasedCommit = "\(.*\)"/\1/p' test/e2e/fixture_upgrade_test.go 2>/dev/null)
 BINARY ?= bin/outbox-relay
 PREFIX ?= /usr/local
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
@@ -32,6 +33,7 @@ demo: ## Run the hospital under examples/ on real Postgres and Kafka, and clean 
 	@cd test && go run ./demo
 
 test: ## Run all tests, on real Postgres and Kafka, with the race detector
+	@git cat-file -e '$(RELEASED)^{commit}' 2>/dev/null || echo 'The upgrade tests build the released relay from git history. This copy has none, so they cannot run.'
 	@status=0; for module in $(MODULES); do (cd $$module && $(TEST) ./...) || status=1; done; exit $$status
 
 lint: lint-deploy ## Run gofmt, go vet, golangci-lint and lint-deploy
