@@ -19,9 +19,16 @@ type backlog struct {
 	age     time.Duration
 }
 
+// head is a partition's oldest uncopied record. Learning its time takes a whole batch, out of the quota that copying needs.
+type head struct {
+	from    int64
+	stamped time.Time
+}
+
 // watchBacklog asks Kafka alone, so the figures stay true when nothing is being copied.
 func (c *copier) watchBacklog(ctx context.Context) {
 	var missing retry.Trouble
+	heads := map[reader.Partition]head{}
 	for ctx.Err() == nil {
 		started := time.Now()
 		partitions, unavailable, err := group.Available(ctx, c.client, c.cfg.Inbox.Topics)
@@ -30,7 +37,7 @@ func (c *copier) watchBacklog(ctx context.Context) {
 		}
 		var found backlog
 		if err == nil {
-			found, err = c.measure(ctx, partitions)
+			found, err = c.measure(ctx, partitions, heads)
 		}
 		if err == nil {
 			c.metrics.showBacklog(float64(found.offsets), found.age.Seconds(), float64(len(unavailable)))
@@ -43,7 +50,7 @@ func (c *copier) watchBacklog(ctx context.Context) {
 	}
 }
 
-func (c *copier) measure(ctx context.Context, partitions []reader.Partition) (total backlog, err error) {
+func (c *copier) measure(ctx context.Context, partitions []reader.Partition, heads map[reader.Partition]head) (total backlog, err error) {
 	committed, err := group.Committed(ctx, c.client, c.cfg.Inbox.Consumer, partitions)
 	if err != nil {
 		return total, err
@@ -59,13 +66,18 @@ func (c *copier) measure(ctx context.Context, partitions []reader.Partition) (to
 	for _, p := range partitions {
 		from := max(committed[p], earliest[p])
 		total.offsets += max(stable[p]-from, 0)
-		oldest, err := reader.First(ctx, c.client, p, from, stable[p])
-		if err != nil {
-			return total, err
+		if known, found := heads[p]; !found || known.from != from || from >= stable[p] {
+			delete(heads, p)
+			first, err := reader.First(ctx, c.client, p, from, stable[p])
+			if err != nil {
+				return total, err
+			}
+			if first == nil {
+				continue
+			}
+			heads[p] = head{from, first.Time}
 		}
-		if oldest != nil {
-			total.age = max(total.age, time.Since(oldest.Time))
-		}
+		total.age = max(total.age, time.Since(heads[p].stamped))
 	}
 	return total, nil
 }

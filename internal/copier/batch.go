@@ -13,12 +13,13 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/reader"
 )
 
-// One statement claims and copies, so a process that freezes holds no mark against its successor.
+// One statement moves the offsets, claims and copies, in that order, so a process that freezes holds no lock against its successor.
 // All claims come before the first row, so a row's seq is above that of every earlier event of its partition.
 const storeEventsSQL = `
 INSERT INTO %s (consumer, topic, event_id, key, payload, headers)
 SELECT $1, topic, event_id, key, payload, headers
-FROM unnest(outbox_relay_inbox.claim_batch($1, $2, $3), $2, $3, $4::bytea[], $5::bytea[], $6::jsonb[])
+FROM unnest(CASE WHEN outbox_relay_inbox.move_offsets($1, $2, $3, $4, $5, $6, $7) THEN outbox_relay_inbox.claim_batch($1, $8, $9) END,
+            $8, $9, $10::bytea[], $11::bytea[], $12::jsonb[])
      WITH ORDINALITY AS r (fresh, topic, event_id, key, payload, headers, place)
 WHERE fresh
 ORDER BY place`
@@ -91,11 +92,12 @@ func (b *batch) add(chunk reader.Chunk) {
 }
 
 // storeEvents returns how many of the events were new.
-func (b *batch) storeEvents(ctx context.Context, db *writer) (int, error) {
+func (b *batch) storeEvents(ctx context.Context, db *writer, offsets *moves) (int, error) {
 	e := &b.events
-	fresh, err := db.exec(ctx, fmt.Sprintf(storeEventsSQL, postgres.Table(b.cfg.Table)), b.cfg.Consumer, e.topics, e.ids, e.keys, e.payloads, e.headers)
+	args := append(offsets.arguments(b.cfg.Consumer), e.topics, e.ids, e.keys, e.payloads, e.headers)
+	fresh, err := db.exec(ctx, fmt.Sprintf(storeEventsSQL, postgres.Table(b.cfg.Table)), args...)
 	if err != nil {
-		return 0, fmt.Errorf("copy events into %s: %w", b.cfg.Table, err)
+		return 0, fmt.Errorf("copy events into %s: %w", b.cfg.Table, explainMove(err))
 	}
 	return fresh, nil
 }

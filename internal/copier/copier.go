@@ -9,7 +9,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sync/errgroup"
 
@@ -18,24 +17,19 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/group"
 	"github.com/outbox-relay/outbox-relay/internal/monitor"
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
+	"github.com/outbox-relay/outbox-relay/internal/reader"
 	"github.com/outbox-relay/outbox-relay/internal/retry"
 )
 
 const maxPause = 5 * time.Second
 
-var session = postgres.Settings{
-	// An offset is committed on the strength of the database's commit.
-	"synchronous_commit": "on",
-	"statement_timeout":  "1min",
-	"work_mem":           "16MB",
-}
-
 type copier struct {
-	cfg     *config.Config
-	client  *broker.Client
-	member  *group.Member
-	metrics *metrics
-	copying atomic.Bool
+	cfg      *config.Config
+	client   *broker.Client
+	member   *group.Member
+	metrics  *metrics
+	copying  atomic.Bool
+	patience patience
 }
 
 // Run copies until ctx ends. It retries every failure but a mistake in the set-up.
@@ -47,7 +41,7 @@ func Run(ctx context.Context, cfg *config.Config) error {
 		cfg: cfg, client: client, metrics: newMetrics(registry),
 		member: &group.Member{Client: client, Group: cfg.Inbox.Consumer, Topics: cfg.Inbox.Topics},
 	}
-	// Every wait has a timeout and every failure starts a new attempt, so a restart never helps.
+	// A silent server is a failure and every failure starts a new attempt, so a restart never helps.
 	probes := monitor.Probes{Healthy: func() error { return nil }, Ready: c.ready}
 	stop, err := monitor.Serve(ctx, cfg.HTTP.Listen, registry, probes, nil)
 	if err != nil {
@@ -90,37 +84,26 @@ func (c *copier) persist(ctx context.Context) error {
 
 // attempt holds partitions only while the database answers, so that a replica that is cut off from it makes way.
 func (c *copier) attempt(ctx context.Context) error {
-	conn, err := c.connect(ctx)
-	if err != nil {
+	db := c.newDatabase()
+	defer db.close()
+	if err := db.open(ctx); err != nil {
 		return err
 	}
-	defer postgres.Close(conn)
 	defer c.leave(ctx)
 
 	tasks, ctx := errgroup.WithContext(ctx)
-	tasks.Go(func() error { return c.keepUp(ctx, conn) })
+	tasks.Go(func() error { return c.keepUp(ctx, db) })
 	tasks.Go(func() error {
 		for {
-			if err := c.generation(ctx); !errors.Is(err, group.ErrRebalance) {
+			switch err := c.generation(ctx); {
+			case errors.Is(err, errOffsetsMoved), errors.Is(err, reader.ErrReplaced):
+				slog.Info("reading the stored offsets again", "reason", err)
+			case !errors.Is(err, group.ErrRebalance):
 				return err
 			}
 		}
 	})
 	return tasks.Wait()
-}
-
-func (c *copier) connect(ctx context.Context) (*pgx.Conn, error) {
-	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
-	defer cancel()
-	conn, err := postgres.Connect(ctx, c.cfg.Postgres, session)
-	if err != nil {
-		return nil, err
-	}
-	if err := verify(ctx, conn, c.cfg.Inbox); err != nil {
-		postgres.Close(conn)
-		return nil, err
-	}
-	return conn, nil
 }
 
 func (c *copier) leave(ctx context.Context) {

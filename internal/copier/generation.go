@@ -26,40 +26,63 @@ func (c *copier) generation(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	from, err := group.Committed(ctx, c.client, c.member.Group, partitions)
-	if err != nil {
-		return err
-	}
 	slog.Info("joined the consumer group", "group", c.member.Group, "partitions", len(partitions))
-	c.setCopying(true, len(partitions))
 
 	progress := progress{member: c.member}
 	tasks, running := errgroup.WithContext(ctx)
-	lanes := make([]*lane, min(maxLanes, len(partitions)))
-	for i := range lanes {
-		lanes[i] = c.newLane()
-		tasks.Go(func() error { return lanes[i].run(running, progress.note) })
-	}
+	// Heartbeats start first, as a slow database may take longer over the offsets than a session lasts.
 	tasks.Go(func() error { return c.member.Stay(running) })
-	tasks.Go(func() error {
-		return retry.Every(running, commitInterval, func() error { return progress.commit(running) })
-	})
-	tasks.Go(func() error { return c.read(running, partitions, from, lanes) })
+	tasks.Go(func() error { return c.copy(running, partitions, &progress) })
 	err = tasks.Wait()
 
 	farewell, cancel := context.WithTimeout(context.WithoutCancel(ctx), farewellTimeout)
 	defer cancel()
-	// If this fails, the next reader meets some repeats and drops them.
+	// If this fails, the lag looks larger until the next owner commits.
 	_ = progress.commit(farewell)
 	return err
 }
 
-func (c *copier) read(ctx context.Context, partitions []reader.Partition, from reader.Offsets, lanes []*lane) error {
+func (c *copier) copy(ctx context.Context, partitions []reader.Partition, progress *progress) error {
+	if len(partitions) == 0 {
+		c.setCopying(true, 0)
+		return nil
+	}
+	lanes := make([]*lane, min(maxLanes, len(partitions)))
+	for i := range lanes {
+		lanes[i] = c.newLane()
+	}
+	defer func() {
+		for _, lane := range lanes {
+			lane.db.close()
+		}
+	}()
+	identity, from, err := c.resume(ctx, lanes[0].db, partitions)
+	if err != nil {
+		return err
+	}
+	// This commit replaces an operator's reset, which would otherwise be followed again.
+	progress.note(from)
+	if err := progress.commit(ctx); err != nil {
+		return err
+	}
+	c.setCopying(true, len(partitions))
+
 	laneOf := make(map[reader.Partition]*lane, len(partitions))
 	for i, p := range partitions {
 		laneOf[p] = lanes[i%len(lanes)]
+		laneOf[p].identity, laneOf[p].stored[p] = identity, from[p]
 	}
-	return reader.Follow(ctx, c.client, from, func(chunk reader.Chunk) error {
+	tasks, ctx := errgroup.WithContext(ctx)
+	for _, lane := range lanes {
+		tasks.Go(func() error { return lane.run(ctx, progress.note) })
+	}
+	tasks.Go(func() error { return retry.Every(ctx, commitInterval, func() error { return progress.commit(ctx) }) })
+	tasks.Go(func() error { return c.read(ctx, identity, from, laneOf) })
+	return tasks.Wait()
+}
+
+func (c *copier) read(ctx context.Context, identity reader.Identity, from reader.Offsets, laneOf map[reader.Partition]*lane) error {
+	return reader.Follow(ctx, c.client, identity, from, func(chunk reader.Chunk) error {
 		if chunk.Expired > 0 {
 			c.metrics.expired.Add(float64(chunk.Expired))
 			slog.Error("Kafka deleted records before they were copied; replay them from the outbox, and raise the topic's retention",
@@ -69,7 +92,7 @@ func (c *copier) read(ctx context.Context, partitions []reader.Partition, from r
 	})
 }
 
-// progress holds the offsets that the database has committed and Kafka has not. Only these are ever committed.
+// progress holds the offsets that the database has committed and Kafka has not. The group's offsets serve lag tools.
 type progress struct {
 	member *group.Member
 	mu     sync.Mutex
@@ -82,7 +105,11 @@ func (p *progress) note(offsets reader.Offsets) {
 	if p.stored == nil {
 		p.stored = reader.Offsets{}
 	}
-	maps.Copy(p.stored, offsets)
+	for partition, offset := range offsets {
+		if offset != oldest {
+			p.stored[partition] = offset
+		}
+	}
 }
 
 func (p *progress) commit(ctx context.Context) error {

@@ -2,11 +2,12 @@ package copier
 
 import (
 	"context"
+	"fmt"
+	"maps"
 	"time"
 
 	"golang.org/x/sync/semaphore"
 
-	"github.com/outbox-relay/outbox-relay/internal/postgres"
 	"github.com/outbox-relay/outbox-relay/internal/reader"
 )
 
@@ -17,10 +18,9 @@ const (
 	// laneBytes has room for the batch that is being stored, and for the next.
 	laneBytes  = 2 * batchBytes
 	lanePieces = 1024
-	// recordOverhead is roughly what a record costs beyond its own bytes.
-	recordOverhead = 200
+	// These are roughly what a record and a header cost beyond their own bytes.
+	recordOverhead, headerOverhead = 160, 40
 
-	storeTimeout = time.Minute
 	// finishTimeout lets a batch that is being stored finish, so that a rebalance repeats nothing.
 	finishTimeout = 3 * time.Second
 )
@@ -31,12 +31,14 @@ type lane struct {
 	*copier
 	pieces chan piece
 	room   *semaphore.Weighted
-	// db has no connection until the first batch.
-	db writer
+	db     *database
+	// stored holds what the database must have for each of the lane's partitions, and identity what that belongs to.
+	stored   reader.Offsets
+	identity reader.Identity
 }
 
 func (c *copier) newLane() *lane {
-	return &lane{copier: c, pieces: make(chan piece, lanePieces), room: semaphore.NewWeighted(laneBytes)}
+	return &lane{copier: c, pieces: make(chan piece, lanePieces), room: semaphore.NewWeighted(laneBytes), db: c.newDatabase(), stored: reader.Offsets{}}
 }
 
 // piece is a chunk with its weight in bytes, which is capped so that a record larger than a lane can pass, alone.
@@ -52,7 +54,7 @@ func cutPiece(chunk reader.Chunk) (first piece, rest reader.Chunk) {
 		record := &chunk.Records[count]
 		weight += recordOverhead + len(record.Key) + len(record.Value)
 		for _, header := range record.Headers {
-			weight += len(header.Name) + len(header.Value)
+			weight += headerOverhead + len(header.Name) + len(header.Value)
 		}
 	}
 	first, rest = piece{chunk, min(int64(weight), laneBytes)}, chunk
@@ -85,26 +87,42 @@ func (l *lane) enqueuePiece(ctx context.Context, p piece) error {
 	}
 }
 
-// run tells stored how far each partition is in the database.
-func (l *lane) run(ctx context.Context, stored func(reader.Offsets)) error {
-	defer func() {
-		if l.db.conn != nil {
-			postgres.Close(l.db.conn)
-		}
-	}()
+// run tells report how far each partition is in the database.
+func (l *lane) run(ctx context.Context, report func(reader.Offsets)) error {
+	checks := time.NewTicker(upkeepInterval)
+	defer checks.Stop()
 	for ctx.Err() == nil {
 		select {
 		case <-ctx.Done():
+		case <-checks.C:
+			if err := l.checkOffsets(ctx); err != nil {
+				return err
+			}
 		case first := <-l.pieces:
 			batch, bytes := l.gather(first)
 			if err := l.store(ctx, batch); err != nil {
 				return err
 			}
 			l.room.Release(bytes)
-			stored(batch.next)
+			maps.Copy(l.stored, batch.next)
+			report(batch.next)
 		}
 	}
 	return context.Cause(ctx)
+}
+
+// checkOffsets notices a restore of a partition that gets no record.
+func (l *lane) checkOffsets(ctx context.Context) error {
+	stored, err := l.db.offsets(ctx, l.identity.ClusterID)
+	if err != nil {
+		return err
+	}
+	for p, expected := range l.stored {
+		if row, found := stored.rows[p]; !found || row.next != expected {
+			return fmt.Errorf("%s: %w", p, errOffsetsMoved)
+		}
+	}
+	return nil
 }
 
 func (l *lane) gather(first piece) (b *batch, bytes int64) {
@@ -116,26 +134,29 @@ func (l *lane) gather(first piece) (b *batch, bytes int64) {
 	return newBatch(l.cfg.Inbox, chunks...), bytes
 }
 
-func (l *lane) store(ctx context.Context, b *batch) (err error) {
-	if l.db.conn == nil {
-		if l.db.conn, err = l.connect(ctx); err != nil {
-			return err
-		}
+func (l *lane) store(ctx context.Context, b *batch) error {
+	if err := l.db.open(ctx); err != nil {
+		return err
 	}
-	storing, cancel := context.WithTimeout(context.WithoutCancel(ctx), storeTimeout)
+	storing, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(finishTimeout, cancel) })()
+	return l.db.do(storing, func(ctx context.Context) error { return l.write(ctx, b) })
+}
 
+// write stores the rejected records first: that may be repeated, and the offsets pass them with the events.
+func (l *lane) write(ctx context.Context, b *batch) error {
 	if len(b.rejected.topics) > 0 {
-		if err := b.storeRejected(storing, &l.db); err != nil {
+		if err := b.storeRejected(ctx, &l.db.writer); err != nil {
 			return err
 		}
 		l.metrics.rejected.Add(float64(len(b.rejected.topics)))
 	}
-	if len(b.events.ids) == 0 {
-		return nil
+	offsets := newMoves(l.identity)
+	for p, next := range b.next {
+		offsets.add(p, new(l.stored[p]), next)
 	}
-	fresh, err := b.storeEvents(storing, &l.db)
+	fresh, err := b.storeEvents(ctx, &l.db.writer, offsets)
 	if err == nil {
 		l.metrics.copied.Add(float64(fresh))
 		l.metrics.duplicates.Add(float64(len(b.events.ids) - fresh))

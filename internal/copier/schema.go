@@ -3,7 +3,9 @@ package copier
 import (
 	"cmp"
 	"context"
+	_ "embed"
 	"fmt"
+	"log/slog"
 
 	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
@@ -11,10 +13,15 @@ import (
 	"github.com/outbox-relay/outbox-relay/inbox"
 	"github.com/outbox-relay/outbox-relay/internal/config"
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
+	"github.com/outbox-relay/outbox-relay/internal/reader"
 )
 
-// formatVersion is that of inbox.Schema.
+// formatVersion is that of inbox.Schema, which refuses to run over a higher one. Programs run their copy of it as a
+// migration, so the number rises only when the marks or their functions change, and not for the command's own tables.
 const formatVersion = 1
+
+//go:embed offsets.sql
+var offsetsSQL string
 
 const tablesSQL = `
 -- Where ` + "`outbox-relay inbox`" + ` puts each event, once. The application deletes a row as it acts on it.
@@ -51,6 +58,7 @@ GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA outbox_relay_inbox TO %[1]s;
 -- Pruning locks the marks that it deletes, which takes UPDATE.
 GRANT SELECT, INSERT, UPDATE, DELETE ON outbox_relay_inbox.marks TO %[1]s;
 GRANT SELECT, INSERT, DELETE ON outbox_relay_inbox.rejected, %[2]s TO %[1]s;
+GRANT SELECT, INSERT, UPDATE ON outbox_relay_inbox.offsets TO %[1]s;
 `
 
 // SetupSQL is the whole set-up, for a migration or an administrator to run. It grants role what a consumer needs.
@@ -61,7 +69,7 @@ func SetupSQL(table config.TableName, role string) string {
 		sql += "\nCREATE SCHEMA IF NOT EXISTS " + postgres.Identifier(table.Schema) + ";\n"
 		grants += fmt.Sprintf("GRANT USAGE ON SCHEMA %s TO %s;\n", postgres.Identifier(table.Schema), postgres.Identifier(role))
 	}
-	return sql + fmt.Sprintf(tablesSQL, postgres.Table(table)) + grants
+	return sql + fmt.Sprintf(tablesSQL, postgres.Table(table)) + "\n" + offsetsSQL + grants
 }
 
 // Install sets the inbox up for the connecting role, and reports whether anything was missing.
@@ -74,6 +82,9 @@ func Install(ctx context.Context, cfg *config.Config) (changed bool, err error) 
 	if verify(ctx, conn, cfg.Inbox) == nil {
 		return false, nil
 	}
+	if prepare(ctx, conn, cfg.Inbox) == nil {
+		return true, nil
+	}
 	// A table of that name that is not an inbox fails the check, and then nothing stays behind.
 	err = pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error {
 		if _, err := tx.Exec(ctx, SetupSQL(cfg.Inbox.Table, conn.Config().User)); err != nil {
@@ -85,6 +96,26 @@ func Install(ctx context.Context, cfg *config.Config) (changed bool, err error) 
 		return false, fmt.Errorf("install the inbox: %w", explainPrivilege(err))
 	}
 	return true, nil
+}
+
+// prepare adds the table of offsets to an inbox that was installed without one, and then verifies the inbox.
+func prepare(ctx context.Context, conn *pgx.Conn, cfg config.Inbox) error {
+	var outdated bool
+	err := conn.QueryRow(ctx, `SELECT outbox_relay_inbox.format_version() = $1 AND to_regclass('outbox_relay_inbox.rejected') IS NOT NULL
+		AND to_regclass('outbox_relay_inbox.offsets') IS NULL`, formatVersion).Scan(&outdated)
+	// If that failed, verify says why.
+	if err == nil && outdated {
+		_, err := conn.Exec(ctx, offsetsSQL)
+		if postgres.HasCode(err, pgerrcode.InsufficientPrivilege) {
+			return config.Errorf("the inbox lacks the table outbox_relay_inbox.offsets, and this role may not add it (%s): "+
+				"run `outbox-relay init --inbox` once with the URL of the schema's owner; the records wait in Kafka", postgres.Message(err))
+		}
+		if err != nil {
+			return fmt.Errorf("add the table outbox_relay_inbox.offsets: %w", err)
+		}
+		slog.Info("added the table outbox_relay_inbox.offsets")
+	}
+	return verify(ctx, conn, cfg)
 }
 
 // verify proves that records can be stored, by storing none.
@@ -100,7 +131,10 @@ func verify(ctx context.Context, conn *pgx.Conn, cfg config.Inbox) error {
 	if err == nil {
 		// Installing needs no consumer's name, but a claim does.
 		cfg.Consumer = cmp.Or(cfg.Consumer, "unnamed")
-		_, err = newBatch(cfg).storeEvents(ctx, &writer{conn: conn})
+		_, err = newBatch(cfg).storeEvents(ctx, &writer{conn: conn}, newMoves(reader.Identity{}))
+	}
+	if err == nil {
+		_, err = conn.Exec(ctx, "UPDATE outbox_relay_inbox.offsets SET next_offset = next_offset WHERE false")
 	}
 	if err == nil {
 		_, err = countRejected(ctx, conn, cfg.Consumer)

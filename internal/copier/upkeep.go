@@ -5,27 +5,29 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/jackc/pgx/v5"
-
+	"github.com/outbox-relay/outbox-relay/internal/postgres"
 	"github.com/outbox-relay/outbox-relay/internal/retry"
 )
 
 const upkeepInterval = 5 * time.Second
 
 // keepUp prunes marks and counts the rejected records. It is also how an idle process notices that the database has gone.
-func (c *copier) keepUp(ctx context.Context, conn *pgx.Conn) error {
+func (c *copier) keepUp(ctx context.Context, db *database) error {
 	return retry.Every(ctx, upkeepInterval, func() error {
 		for {
-			if pruned, err := c.tidy(ctx, conn); pruned == 0 || err != nil {
+			var pruned int
+			err := db.do(ctx, func(ctx context.Context) (err error) {
+				pruned, err = c.tidy(ctx, db.conn)
+				return err
+			})
+			if pruned == 0 || err != nil {
 				return err
 			}
 		}
 	})
 }
 
-func (c *copier) tidy(ctx context.Context, conn *pgx.Conn) (pruned int, err error) {
-	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
-	defer cancel()
+func (c *copier) tidy(ctx context.Context, conn postgres.Querier) (pruned int, err error) {
 	waiting, err := countRejected(ctx, conn, c.cfg.Inbox.Consumer)
 	if err != nil {
 		return 0, fmt.Errorf("count the rejected records: %w", err)

@@ -21,12 +21,13 @@ func (w *writer) exec(ctx context.Context, sql string, args ...any) (int, error)
 		return 0, err
 	}
 	for i, arg := range args {
+		// An empty string in a nil buffer would be NULL.
 		if i == len(w.buffers) {
-			w.buffers = append(w.buffers, nil)
+			w.buffers = append(w.buffers, []byte{})
 		}
 		// One huge record must not hold its memory for ever.
 		if cap(w.buffers[i]) > laneBytes {
-			w.buffers[i] = nil
+			w.buffers[i] = []byte{}
 		}
 		if w.buffers[i], err = w.conn.TypeMap().Encode(statement.ParamOIDs[i], pgtype.BinaryFormatCode, arg, w.buffers[i][:0]); err != nil {
 			return 0, err

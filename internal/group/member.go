@@ -25,11 +25,15 @@ import (
 const (
 	protocolType = "consumer"
 	strategy     = "roundrobin"
-	// sessionMillis is how long a dead member keeps its partitions. A join can take as long, so it is below a call's timeout.
-	sessionMillis     = 10_000
+	// rebalanceMillis is how long a join waits for the other members, so it is below a call's timeout.
+	rebalanceMillis   = 10_000
 	heartbeatInterval = 500 * time.Millisecond
 	topicsInterval    = 2 * time.Second
 )
+
+// sessionMillis lists how long a dead member may keep its partitions. A broker allows only a range, which it does not tell,
+// so a member tries these in turn.
+var sessionMillis = []int32{10_000, 30_000, 60_000, 300_000, 1_800_000, 6_000}
 
 // ErrRebalance ends a generation in the ordinary way: join again.
 var ErrRebalance = errors.New("the consumer group is rebalancing")
@@ -54,6 +58,8 @@ type Member struct {
 	coordinator string
 	id          string
 	generation  int32
+	// session is an index into sessionMillis.
+	session int
 	// plan is set while this member leads the group.
 	plan *plan
 }
@@ -97,7 +103,7 @@ func (m *Member) join(ctx context.Context) (*joingroup.Response, error) {
 	}
 	m.coordinator = coordinator
 	res, err := broker.Call[*joingroup.Response](ctx, m.Client, coordinator, &joingroup.Request{
-		GroupID: m.Group, MemberID: m.id, SessionTimeoutMS: sessionMillis, RebalanceTimeoutMS: sessionMillis,
+		GroupID: m.Group, MemberID: m.id, SessionTimeoutMS: sessionMillis[m.session], RebalanceTimeoutMS: rebalanceMillis,
 		ProtocolType: protocolType, Protocols: []joingroup.RequestProtocol{{Name: strategy, Metadata: subscription}},
 	})
 	if err != nil {
@@ -108,6 +114,8 @@ func (m *Member) join(ctx context.Context) (*joingroup.Response, error) {
 		m.id, m.generation = res.MemberID, res.GenerationID
 	case errors.Is(err, kafka.UnknownMemberId):
 		m.id = ""
+	case errors.Is(err, kafka.InvalidSessionTimeout):
+		m.session = (m.session + 1) % len(sessionMillis)
 	}
 	return res, err
 }

@@ -15,8 +15,29 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/retry"
 )
 
-// Committed returns where a group goes on reading each partition, or -1 where it has not begun. It needs no membership.
+// Commit is a group's offset for one partition.
+type Commit struct {
+	// Offset is where reading goes on, or -1 where the group has not begun or Kafka has expired its offset.
+	Offset int64
+	// ByMember is true if Member.Commit stored it, and false after an operator's reset or another client's commit.
+	ByMember bool
+}
+
+// signature is the metadata of a member's commit. It names the offset, as a tool may move that and keep the metadata.
+func signature(offset int64) string { return fmt.Sprint("outbox-relay inbox at ", offset) }
+
+// Committed returns the offsets of Commits.
 func Committed(ctx context.Context, c *broker.Client, group string, partitions []reader.Partition) (reader.Offsets, error) {
+	commits, err := Commits(ctx, c, group, partitions)
+	offsets := make(reader.Offsets, len(commits))
+	for p, commit := range commits {
+		offsets[p] = commit.Offset
+	}
+	return offsets, err
+}
+
+// Commits returns what a group has committed for each partition. It needs no membership.
+func Commits(ctx context.Context, c *broker.Client, group string, partitions []reader.Partition) (map[reader.Partition]Commit, error) {
 	if len(partitions) == 0 {
 		return nil, nil
 	}
@@ -32,10 +53,11 @@ func Committed(ctx context.Context, c *broker.Client, group string, partitions [
 	if err != nil {
 		return nil, err
 	}
-	offsets, code := reader.Offsets{}, res.ErrorCode
+	commits, code := map[reader.Partition]Commit{}, res.ErrorCode
 	for _, topic := range res.Topics {
 		for _, result := range topic.Partitions {
-			offsets[reader.Partition{Topic: topic.Name, Index: int(result.PartitionIndex)}] = result.CommittedOffset
+			p := reader.Partition{Topic: topic.Name, Index: int(result.PartitionIndex)}
+			commits[p] = Commit{Offset: result.CommittedOffset, ByMember: result.Metadata == signature(result.CommittedOffset)}
 			if result.ErrorCode != 0 {
 				code = result.ErrorCode
 			}
@@ -44,7 +66,7 @@ func Committed(ctx context.Context, c *broker.Client, group string, partitions [
 	if err := broker.Code(code); err != nil {
 		return nil, fmt.Errorf("read the offsets of consumer group %q: %w", group, err)
 	}
-	return offsets, nil
+	return commits, nil
 }
 
 // coordinatorWait is how long a coordinator may take to appear, as on a cluster's first use of groups, or to move.
@@ -71,8 +93,9 @@ func (m *Member) Commit(ctx context.Context, offsets reader.Offsets) error {
 	}
 	topics := map[string][]offsetcommit.RequestPartition{}
 	for p, offset := range offsets {
-		topics[p.Topic] = append(topics[p.Topic],
-			offsetcommit.RequestPartition{PartitionIndex: int32(p.Index), CommittedOffset: offset, CommittedLeaderEpoch: -1})
+		topics[p.Topic] = append(topics[p.Topic], offsetcommit.RequestPartition{
+			PartitionIndex: int32(p.Index), CommittedOffset: offset, CommittedLeaderEpoch: -1, CommittedMetadata: signature(offset),
+		})
 	}
 	req := &offsetcommit.Request{GroupID: m.Group, GenerationID: m.generation, MemberID: m.id, RetentionTimeMs: -1}
 	for name, partitions := range topics {

@@ -1,12 +1,10 @@
 package reader
 
 import (
-	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"hash/crc32"
-	"io"
 	"slices"
 	"time"
 
@@ -32,8 +30,6 @@ const (
 
 const (
 	logAppendTime protocol.Attributes = 1 << 3
-	// maxBatchBytes bounds what one batch may decompress to.
-	maxBatchBytes = 256 << 20
 	// smallestRecord is the size of a record that holds nothing.
 	smallestRecord = 7
 )
@@ -74,27 +70,23 @@ func (b batch) attributes() protocol.Attributes {
 	return protocol.Attributes(binary.BigEndian.Uint16(b[attributesAt:]))
 }
 
-// appendRecords appends the records at or after an offset, and also returns the batch's size once decompressed.
-func (b batch) appendRecords(records []Record, from int64) ([]Record, int, error) {
-	body, err := b.decompress()
-	if err != nil {
-		return nil, 0, fmt.Errorf("%w: %w", ErrUnreadable, err)
-	}
-	in := fields{rest: body}
+// appendRecords appends those of a part's records that are at or after an offset.
+func (b batch) appendRecords(records []Record, p part, from int64) ([]Record, error) {
 	// The count is believed only as far as the bytes bear it out.
-	expected := min(int(b.uint32(countAt)), len(body)/smallestRecord)
-	records, in.headers = slices.Grow(records, expected), make([]event.Header, 0, expected)
+	expected := min(p.records, len(p.bytes)/smallestRecord)
+	records = slices.Grow(records, expected)
+	in := fields{rest: p.bytes, headers: make([]event.Header, 0, expected)}
 	var previous []event.Header
-	for range b.uint32(countAt) {
+	for range p.records {
 		record := b.readRecord(&in, previous)
 		if in.broken {
-			return nil, 0, fmt.Errorf("%w: a record is cut short", ErrUnreadable)
+			return nil, errCutShort
 		}
 		if previous = record.Headers; record.Offset >= from {
 			records = append(records, record)
 		}
 	}
-	return records, len(body), nil
+	return records, nil
 }
 
 // readRecord shares header names with the previous record where it can, as they seldom differ.
@@ -122,23 +114,6 @@ func (b batch) readRecord(in *fields, previous []event.Header) Record {
 		header.Value = in.bytes()
 	}
 	return record
-}
-
-func (b batch) decompress() ([]byte, error) {
-	compression := b.attributes().Compression()
-	if compression == 0 || b.uint32(countAt) == 0 {
-		return b[recordsAt:], nil
-	}
-	codec := compression.Codec()
-	if codec == nil {
-		return nil, fmt.Errorf("compression %d is not known", compression)
-	}
-	in := codec.NewReader(bytes.NewReader(b[recordsAt:]))
-	body, err := io.ReadAll(io.LimitReader(in, maxBatchBytes+1))
-	if len(body) > maxBatchBytes {
-		err = fmt.Errorf("it decompresses to more than %d MiB", maxBatchBytes>>20)
-	}
-	return body, errors.Join(err, in.Close())
 }
 
 // fields reads a record's fields with every bound checked, and remembers a failure.

@@ -110,3 +110,27 @@ func FuzzBatch(f *testing.F) {
 		}
 	})
 }
+
+func TestALargeBatchComesInBoundedChunks(t *testing.T) {
+	sizes := append(slices.Repeat([]int{chunkBytes / 3}, 12), 2*chunkBytes, 1)
+	for codec := range protocol.Attributes(5) {
+		var records []protocol.Record
+		for _, size := range sizes {
+			records = append(records, protocol.Record{Value: protocol.NewBytes(make([]byte, size))})
+		}
+		var got []int
+		at := cursor{next: 1}
+		err := at.advance(fetched{Batches: encode(t, 0, -1, codec, records...)}, func(chunk Chunk) error {
+			if last := chunk.Records[len(chunk.Records)-1]; len(chunk.Records) > 6 || chunk.Next != last.Offset+1 {
+				t.Errorf("codec %d: a chunk of %d records up to %d ends at %d", codec, len(chunk.Records), last.Offset, chunk.Next)
+			}
+			for _, record := range chunk.Records {
+				got = append(got, len(record.Value))
+			}
+			return nil
+		})
+		if err != nil || !slices.Equal(got, sizes[1:]) {
+			t.Errorf("codec %d: read %v, %v", codec, got, err)
+		}
+	}
+}

@@ -1,27 +1,27 @@
 package reader
 
 import (
-	"cmp"
 	"context"
 	"fmt"
-	"slices"
+	"log/slog"
+	"time"
 
 	"github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/protocol"
 	"github.com/segmentio/kafka-go/protocol/fetch"
 
 	"github.com/outbox-relay/outbox-relay/internal/broker"
+	"github.com/outbox-relay/outbox-relay/internal/retry"
 )
 
 // A broker exceeds these sizes only to return one larger batch.
 const (
 	partitionBytes = 1 << 20
 	// glanceBytes is for a reader that wants only the first record.
-	glanceBytes   = 16 << 10
-	responseBytes = 4 << 20
-	// chunkBytes ends a chunk early when its records have decompressed to much more than they took on the wire.
-	chunkBytes      = 2 << 20
-	fetchWaitMillis = 500
+	glanceBytes      = 16 << 10
+	responseBytes    = 4 << 20
+	smallestResponse = 1 << 10
+	fetchWaitMillis  = 500
 )
 
 // This replaces kafka-go's response type for the whole process, in which nothing else fetches.
@@ -53,28 +53,35 @@ type fetched struct {
 	Batches              []byte                      `kafka:"min=v0,max=v11"`
 }
 
-// cursor is where the reading of a partition stands.
-type cursor struct {
-	Partition
-	next int64
+// fetcher fetches within what the link and the cluster's quota allow.
+type fetcher struct {
+	client *broker.Client
+	// bytesEach is the most to ask of a partition, and bytesInAll of a response. The latter halves after a fetch that
+	// failed or that a quota refused, since the same again might never pass, and grows back after each other one.
+	bytesEach, bytesInAll int32
+	// throttled is set if a quota held back the last fetch.
+	throttled bool
+	quota     retry.Trouble
+}
+
+func newFetcher(c *broker.Client, bytesEach int32) fetcher {
+	return fetcher{client: c, bytesEach: bytesEach, bytesInAll: responseBytes}
 }
 
 // fetchFrom asks a leader for what follows the cursors, waiting briefly if nothing does. Earlier cursors are served first.
-func fetchFrom(ctx context.Context, c *broker.Client, leader string, bytesEach int32, cursors ...*cursor) (map[Partition]fetched, error) {
-	req := &fetch.Request{
-		ReplicaID: -1, SessionEpoch: -1, IsolationLevel: int8(kafka.ReadCommitted),
-		MaxWaitTime: fetchWaitMillis, MinBytes: 1, MaxBytes: responseBytes,
+func (f *fetcher) fetchFrom(ctx context.Context, leader string, cursors ...*cursor) (map[Partition]fetched, error) {
+	res, err := broker.Call[*fetchResponse](ctx, f.client, leader, f.request(cursors))
+	f.throttled = err == nil && res.ThrottleTimeMs > 0
+	if err != nil || f.throttled {
+		f.bytesInAll = max(f.bytesInAll/2, smallestResponse)
+	} else {
+		f.bytesInAll = min(f.bytesInAll+f.bytesInAll/4, responseBytes)
 	}
-	for _, at := range cursors {
-		if last := len(req.Topics) - 1; last < 0 || req.Topics[last].Topic != at.Topic {
-			req.Topics = append(req.Topics, fetch.RequestTopic{Topic: at.Topic})
-		}
-		topic := &req.Topics[len(req.Topics)-1]
-		topic.Partitions = append(topic.Partitions, fetch.RequestPartition{
-			Partition: int32(at.Index), FetchOffset: at.next, PartitionMaxBytes: bytesEach, CurrentLeaderEpoch: -1, LogStartOffset: -1,
-		})
+	if f.throttled {
+		// The client makes the next call wait that long.
+		pause := time.Duration(res.ThrottleTimeMs) * time.Millisecond
+		f.quota.Failed(slog.LevelWarn, "a Kafka quota slows reading", fmt.Errorf("the broker at %s asks for a pause of %s", leader, pause))
 	}
-	res, err := broker.Call[*fetchResponse](ctx, c, leader, req)
 	if err != nil {
 		return nil, err
 	}
@@ -87,64 +94,19 @@ func fetchFrom(ctx context.Context, c *broker.Client, leader string, bytesEach i
 	return results, broker.Code(res.ErrorCode)
 }
 
-// advance hands over the committed records of a result in chunks, and moves the cursor past each one that is taken.
-func (at *cursor) advance(result fetched, deliver func(Chunk) error) error {
-	aborts := newAborts(result.Aborted)
-	for rest := result.Batches; len(rest) > 0; {
-		chunk := Chunk{Partition: at.Partition, Next: at.next}
-		var err error
-		if rest, err = chunk.fill(rest, aborts); err != nil {
-			return fmt.Errorf("%s at offset %d: %w", at.Partition, chunk.Next, err)
-		}
-		if chunk.Next > at.next {
-			if err := deliver(chunk); err != nil {
-				return err
-			}
-			at.next = chunk.Next
-		}
+func (f *fetcher) request(cursors []*cursor) *fetch.Request {
+	req := &fetch.Request{
+		ReplicaID: -1, SessionEpoch: -1, IsolationLevel: int8(kafka.ReadCommitted),
+		MaxWaitTime: fetchWaitMillis, MinBytes: 1, MaxBytes: f.bytesInAll,
 	}
-	return nil
-}
-
-// fill takes batches from data until the chunk is full, and returns the rest.
-func (c *Chunk) fill(data []byte, aborts *aborts) ([]byte, error) {
-	for size := 0; size < chunkBytes; {
-		batch, rest, err := cutBatch(data)
-		if batch == nil {
-			return nil, err
+	for _, at := range cursors {
+		if last := len(req.Topics) - 1; last < 0 || req.Topics[last].Topic != at.Topic {
+			req.Topics = append(req.Topics, fetch.RequestTopic{Topic: at.Topic})
 		}
-		if data = rest; aborts.committed(batch) {
-			var added int
-			if c.Records, added, err = batch.appendRecords(c.Records, c.Next); err != nil {
-				return nil, err
-			}
-			size += added
-		}
-		c.Next = max(c.Next, batch.lastOffset()+1)
+		topic := &req.Topics[len(req.Topics)-1]
+		topic.Partitions = append(topic.Partitions, fetch.RequestPartition{
+			Partition: int32(at.Index), FetchOffset: at.next, PartitionMaxBytes: f.bytesEach, CurrentLeaderEpoch: -1, LogStartOffset: -1,
+		})
 	}
-	return data, nil
-}
-
-// aborts follows a response's aborted transactions through its batches.
-type aborts struct {
-	ahead []fetch.ResponseTransaction
-	// open holds the producers that are between the start of an aborted transaction and its marker.
-	open map[int64]bool
-}
-
-func newAborts(aborted []fetch.ResponseTransaction) *aborts {
-	slices.SortFunc(aborted, func(a, b fetch.ResponseTransaction) int { return cmp.Compare(a.FirstOffset, b.FirstOffset) })
-	return &aborts{ahead: aborted, open: map[int64]bool{}}
-}
-
-// committed must see every batch, in order.
-func (a *aborts) committed(b batch) bool {
-	for ; len(a.ahead) > 0 && a.ahead[0].FirstOffset <= b.lastOffset(); a.ahead = a.ahead[1:] {
-		a.open[a.ahead[0].ProducerID] = true
-	}
-	if b.attributes().Control() {
-		delete(a.open, b.producer())
-		return false
-	}
-	return !b.attributes().Transactional() || !a.open[b.producer()]
+	return req
 }

@@ -17,17 +17,21 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/retry"
 )
 
-const retryPause = 250 * time.Millisecond
+const (
+	retryPause = 250 * time.Millisecond
+	// verifyInterval is how long fetches that follow each other without a failure are taken to be from the same topics.
+	verifyInterval = time.Second
+)
 
 var errLeadersMoved = errors.New("leaders moved")
 
 // Follow delivers what partitions hold from the given offsets on, as it is committed, until ctx ends or deliver fails.
 // A partition's chunks come in order, but those of different brokers come concurrently. One broker's failure is retried
-// while the others are read; the loss of the cluster or of a topic is an error.
+// while the others are read; the loss of the cluster or of a topic is an error, and so is a change of identity.
 //
 // Where an offset does not exist, or is negative, reading starts at the oldest record.
-func Follow(ctx context.Context, c *broker.Client, from Offsets, deliver func(Chunk) error) error {
-	f := follower{client: c, deliver: deliver, cursors: map[Partition]*cursor{}, partitions: slices.Collect(maps.Keys(from))}
+func Follow(ctx context.Context, c *broker.Client, identity Identity, from Offsets, deliver func(Chunk) error) error {
+	f := follower{client: c, identity: identity, deliver: deliver, cursors: map[Partition]*cursor{}, partitions: slices.Collect(maps.Keys(from))}
 	for p, offset := range from {
 		f.cursors[p] = &cursor{p, offset}
 	}
@@ -40,6 +44,7 @@ func Follow(ctx context.Context, c *broker.Client, from Offsets, deliver func(Ch
 
 type follower struct {
 	client     *broker.Client
+	identity   Identity
 	deliver    func(Chunk) error
 	partitions []Partition
 	// Each cursor belongs to the goroutine of its partition's leader.
@@ -79,14 +84,24 @@ func (f *follower) watchLeaders(ctx context.Context, known map[string][]Partitio
 	}
 }
 
+// leaderSource is the reading of one broker's partitions.
+type leaderSource struct {
+	fetcher
+	addr    string
+	cursors []*cursor
+	// verified is when the identity was last seen to hold.
+	verified time.Time
+}
+
 func (f *follower) followLeader(ctx context.Context, leader string, led []Partition) error {
 	cursors := make([]*cursor, len(led))
 	for i, p := range led {
 		cursors[i] = f.cursors[p]
 	}
+	source := &leaderSource{fetcher: newFetcher(f.client, partitionBytes), addr: leader, cursors: cursors}
 	var trouble retry.Trouble
 	for {
-		setback, err := f.poll(ctx, leader, cursors)
+		setback, err := f.poll(ctx, source)
 		switch {
 		case err != nil:
 			return err
@@ -97,6 +112,7 @@ func (f *follower) followLeader(ctx context.Context, leader string, led []Partit
 		default:
 			trouble.Failed(slog.LevelWarn, "cannot read from Kafka; retrying", setback)
 			f.doubt.Store(true)
+			source.verified = time.Time{}
 			if err := retry.Sleep(ctx, retryPause); err != nil {
 				return err
 			}
@@ -105,20 +121,31 @@ func (f *follower) followLeader(ctx context.Context, leader string, led []Partit
 }
 
 // poll fetches once. A setback is worth another try; an error is not.
-func (f *follower) poll(ctx context.Context, leader string, cursors []*cursor) (setback, err error) {
-	if leader == "" {
+func (f *follower) poll(ctx context.Context, source *leaderSource) (setback, err error) {
+	cursors := source.cursors
+	if source.addr == "" {
 		return fmt.Errorf("%s: %w", cursors[0].Partition, kafka.LeaderNotAvailable), nil
 	}
-	results, setback := fetchFrom(ctx, f.client, leader, partitionBytes, cursors...)
+	results, setback := source.fetchFrom(ctx, source.addr, cursors...)
 	if setback != nil {
 		return setback, nil
+	}
+	// A fetch names topics, not their ids. Checking after it keeps a new topic's later records from overtaking its first.
+	if now := time.Now(); now.Sub(source.verified) > verifyInterval {
+		if err := f.identity.verify(ctx, f.client); err != nil {
+			return nil, err
+		}
+		source.verified = now
 	}
 	var served, waiting []*cursor
 	for _, at := range cursors {
 		before, result := at.next, results[at.Partition]
 		switch refusal := broker.Code(result.ErrorCode); {
 		case refusal == nil:
-			err = at.advance(result, f.deliver)
+			if err = at.advance(result, f.deliver); errors.Is(err, ErrUnreadable) {
+				// The other partitions go on.
+				setback, err = err, nil
+			}
 		case errors.Is(refusal, kafka.OffsetOutOfRange):
 			err = f.restart(ctx, at)
 		case errors.Is(refusal, kafka.UnknownTopicOrPartition):

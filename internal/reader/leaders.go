@@ -18,30 +18,21 @@ const patience = 30 * time.Second
 
 // Partitions lists the partitions of topics. A missing topic is an error that wraps kafka.UnknownTopicOrPartition.
 func Partitions(ctx context.Context, c *broker.Client, topics ...string) ([]Partition, error) {
-	described, err := describe(ctx, c, topics)
-	if err != nil {
-		return nil, err
-	}
-	var partitions []Partition
-	for _, topic := range topics {
-		for index := range described[topic].Leaders {
-			partitions = append(partitions, Partition{topic, index})
-		}
-	}
-	return partitions, nil
+	_, partitions, err := Identify(ctx, c, topics)
+	return partitions, err
 }
 
-func describe(ctx context.Context, c *broker.Client, topics []string) (map[string]broker.Topic, error) {
+func describe(ctx context.Context, c *broker.Client, topics []string) (broker.Cluster, error) {
 	if len(topics) == 0 {
-		return nil, nil
+		return broker.Cluster{}, nil
 	}
-	described, err := c.Metadata(ctx, topics, false)
-	for name, topic := range described {
+	cluster, err := c.Cluster(ctx, topics)
+	for name, topic := range cluster.Topics {
 		if topic.Err != nil && !errors.Is(topic.Err, kafka.LeaderNotAvailable) {
-			return nil, fmt.Errorf("topic %q: %w", name, topic.Err)
+			return broker.Cluster{}, fmt.Errorf("topic %q: %w", name, topic.Err)
 		}
 	}
-	return described, err
+	return cluster, err
 }
 
 // byLeader groups partitions under their leaders' addresses, and those without a leader under "".
@@ -51,14 +42,14 @@ func byLeader(ctx context.Context, c *broker.Client, partitions []Partition) (ma
 		topics[i] = p.Topic
 	}
 	slices.Sort(topics)
-	described, err := describe(ctx, c, slices.Compact(topics))
+	cluster, err := describe(ctx, c, slices.Compact(topics))
 	if err != nil {
 		return nil, err
 	}
 	groups := map[string][]Partition{}
 	for _, p := range partitions {
 		leader := ""
-		if leaders := described[p.Topic].Leaders; p.Index < len(leaders) {
+		if leaders := cluster.Topics[p.Topic].Leaders; p.Index < len(leaders) {
 			leader = leaders[p.Index]
 		}
 		groups[leader] = append(groups[leader], p)

@@ -14,14 +14,14 @@ import (
 // Range visits, in order, the committed records that a partition still holds from one offset up to but excluding another,
 // which should not lie beyond the last stable offset. It follows a change of leader, and stops at visit's first error.
 func Range(ctx context.Context, c *broker.Client, p Partition, from, to int64, visit func(*Record) error) error {
-	reading := bounded{cursor: cursor{p, from}, client: c, fetchBytes: partitionBytes}
+	reading := bounded{cursor: cursor{p, from}, fetcher: newFetcher(c, partitionBytes)}
 	return reading.visitUpTo(ctx, to, visit)
 }
 
 // First returns the record that Range would visit first, or nil.
 func First(ctx context.Context, c *broker.Client, p Partition, from, to int64) (first *Record, err error) {
 	enough := errors.New("one record is enough")
-	reading := bounded{cursor: cursor{p, from}, client: c, fetchBytes: glanceBytes}
+	reading := bounded{cursor: cursor{p, from}, fetcher: newFetcher(c, glanceBytes)}
 	err = reading.visitUpTo(ctx, to, func(record *Record) error {
 		first = record
 		return enough
@@ -35,9 +35,8 @@ func First(ctx context.Context, c *broker.Client, p Partition, from, to int64) (
 // bounded reads one partition, and remembers its leader between fetches.
 type bounded struct {
 	cursor
-	client     *broker.Client
-	fetchBytes int32
-	leader     string
+	fetcher
+	leader string
 }
 
 func (b *bounded) visitUpTo(ctx context.Context, to int64, visit func(*Record) error) error {
@@ -56,7 +55,7 @@ func (b *bounded) visitUpTo(ctx context.Context, to int64, visit func(*Record) e
 		switch {
 		case err != nil:
 			return err
-		case b.next > before:
+		case b.next > before, b.throttled:
 			progressed = time.Now()
 		case time.Since(progressed) > patience:
 			return fmt.Errorf("read %s up to offset %d: nothing stable follows offset %d", b.Partition, to, b.next)
@@ -67,7 +66,7 @@ func (b *bounded) visitUpTo(ctx context.Context, to int64, visit func(*Record) e
 
 func (b *bounded) fetch(ctx context.Context) (result fetched, err error) {
 	ask := func(leader string, _ []Partition) error {
-		results, err := fetchFrom(ctx, b.client, leader, b.fetchBytes, &b.cursor)
+		results, err := b.fetchFrom(ctx, leader, &b.cursor)
 		if err != nil {
 			return err
 		}

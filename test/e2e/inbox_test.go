@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"bytes"
-	"context"
 	"math"
 	"net/http"
 	"slices"
@@ -11,7 +10,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/outbox-relay/outbox-relay/test/bed"
@@ -121,9 +119,8 @@ func TestInboxKilledBetweenTheDatabaseAndTheOffset(t *testing.T) {
 	if committed := f.committedOffsets(); committed != 0 {
 		t.Fatalf("%d offsets were committed before their rows", committed)
 	}
-	successor := f.startInbox()
+	f.startInbox()
 	f.assertCopied(50)
-	successor.WaitMetric("inbox_duplicates_dropped_total", bed.AtLeast(1))
 }
 
 func TestInboxReplicasShareAndTakeOver(t *testing.T) {
@@ -229,21 +226,11 @@ func TestInboxFollowsTopicsThatComeGrowAndGo(t *testing.T) {
 
 func TestInboxReportsRecordsThatKafkaDeletedFirst(t *testing.T) {
 	t.Parallel()
-	f := setupInbox(t)
-	f.topic += ".short"
-	f.config["inbox.topics"] = []string{f.topic}
-	f.kafka.CreateTopic(f.topic, 1, nil)
-	f.kafka.Produce(f.numberedRecords(0, 10)...)
-	copier := f.startInbox()
-	f.assertCopied(10)
-	copier.Stop()
-
+	f := setupNarrowInbox(t)
+	f.copyAndStop(0, 10)
 	f.kafka.Produce(f.numberedRecords(10, 30)...)
-	var before kadm.Offsets
-	before.AddOffset(f.topic, 0, 17, -1)
-	_, err := f.kafka.Admin.DeleteRecords(context.Background(), before)
-	bed.Must(t, err)
-	copier = f.startInbox()
+	f.deleteRecordsBefore(0, 17)
+	copier := f.startInbox()
 	f.assertCopied(23)
 	copier.WaitLog("ERROR", "deleted records before they were copied")
 	copier.WaitMetric("inbox_offsets_expired_total", bed.Is(7))
