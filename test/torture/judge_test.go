@@ -25,9 +25,13 @@ func (w *world) judge(t *testing.T) {
 	for _, replica := range w.replicas() {
 		replica.harm(func() { replica.Stop() })
 	}
-	verdict(t, "Kafka", ledger, w.readTopics, w.profile.config["kafka.delivery"] != "exactly-once")
+	allowed := anyRepeats
+	if w.profile.config["kafka.delivery"] == "exactly-once" {
+		allowed = repeatsAtForks
+	}
+	w.verdict(t, "Kafka", ledger, w.readTopics, allowed)
 	if w.profile.inbox {
-		verdict(t, "inbox", ledger, w.readInbox, false)
+		w.verdict(t, "inbox", ledger, w.readInbox, noRepeats)
 	}
 	if _, on := w.profile.config["outbox.retention"]; on && *full {
 		removed := len(ledger) - bed.Value[int](w.db, "SELECT count(*) FROM outbox")
@@ -39,50 +43,55 @@ func (w *world) judge(t *testing.T) {
 }
 
 // awaitArrival gives the last events time, and leaves a loss for the verdict to report.
-func awaitArrival(ledger bed.Ledger, read func(*bed.Checker)) {
+func awaitArrival(ledger bed.Ledger, read arrivals) {
 	for deadline := time.Now().Add(bed.Patience); time.Now().Before(deadline); time.Sleep(time.Second) {
 		checker := bed.NewChecker(ledger)
-		read(checker)
+		read(checker.Arrive)
 		if checker.Finish().Lost == 0 {
 			return
 		}
 	}
 }
 
-func verdict(t *testing.T, where string, ledger bed.Ledger, read func(*bed.Checker), mayRepeat bool) {
+func (w *world) verdict(t *testing.T, where string, ledger bed.Ledger, read arrivals, allowed repeats) {
 	checker := bed.NewChecker(ledger)
-	read(checker)
+	lostWithDatabase, sentAgain := w.nearFork.check(checker, read, ledger, allowed)
 	counts := checker.Finish()
 	t.Logf("%s: %s", where, counts)
-	if counts.Lost+counts.Invented+counts.Reordered > 0 || (counts.Repeated > 0 && !mayRepeat) {
+	if len(w.nearFork) > 0 {
+		t.Logf("%s: not counted are %d arrivals of events that were lost with the database, and %d repeats at a fork", where, lostWithDatabase, sentAgain)
+	}
+	if counts.Lost+counts.Invented+counts.Reordered > 0 || (counts.Repeated > 0 && allowed != anyRepeats) {
 		t.Errorf("%s: the promise is broken\n%s", where, strings.Join(checker.Examples, "\n"))
 	}
 }
 
+const ledgerSQL = "SELECT id::text, topic, key, digest, place FROM ledger"
+
 func (w *world) readLedger() bed.Ledger {
 	ledger := bed.Ledger{}
-	w.forEachEvent(w.db, "SELECT id::text, topic, key, digest, place FROM ledger", func(event bed.Event, place int) { ledger[event] = place })
+	w.forEachEvent(w.db, ledgerSQL, func(event bed.Event, place int) { ledger[event] = place })
 	return ledger
 }
 
-func (w *world) readTopics(checker *bed.Checker) {
+func (w *world) readTopics(arrive func(bed.Event, int32)) {
 	for _, topic := range w.topics {
 		w.kafka.Scan(topic, func(r *kgo.Record) {
-			checker.Arrive(bed.Event{ID: bed.Header(r, "id"), Topic: r.Topic, Key: string(r.Key), Digest: md5.Sum(r.Value)}, r.Partition)
+			arrive(bed.Event{ID: bed.Header(r, "id"), Topic: r.Topic, Key: string(r.Key), Digest: md5.Sum(r.Value)}, r.Partition)
 		})
 	}
 }
 
-func (w *world) readInbox(checker *bed.Checker) {
+func (w *world) readInbox(arrive func(bed.Event, int32)) {
 	const effects = "SELECT event_id, topic, convert_from(key, 'UTF8'), decode(md5(payload), 'hex'), seq FROM inbox ORDER BY seq"
-	w.forEachEvent(w.inbox, effects, func(event bed.Event, _ int) { checker.Arrive(event, 0) })
+	w.forEachEvent(w.inbox, effects, func(event bed.Event, _ int) { arrive(event, 0) })
 }
 
-func (w *world) forEachEvent(db *bed.DB, sql string, visit func(event bed.Event, place int)) {
+func (w *world) forEachEvent(db *bed.DB, sql string, visit func(event bed.Event, place int), args ...any) {
 	var event bed.Event
 	var digest []byte
 	var place int
-	rows, _ := db.Pool.Query(context.Background(), sql)
+	rows, _ := db.Pool.Query(context.Background(), sql, args...)
 	_, err := pgx.ForEachRow(rows, []any{&event.ID, &event.Topic, &event.Key, &digest, &place}, func() error {
 		event.Digest = [16]byte(digest)
 		visit(event, place)

@@ -21,7 +21,8 @@ const writers, keys, largestStep = 6, 100, 3000
 // was committed even when a crash has swallowed the answer to a COMMIT.
 const loadSchema = `
 CREATE TABLE aggregates (key text PRIMARY KEY, version int NOT NULL);
-CREATE TABLE ledger (id uuid, topic text, key text, place int, digest bytea)`
+CREATE TABLE ledger (id uuid, topic text, key text, place int, digest bytea, txid bigint DEFAULT pg_current_xact_id()::text::bigint);
+CREATE TABLE bulk (filler text)`
 
 // appendEvents locks the aggregate $1, then gives it $3 events in topic $2, with $4 bytes of padding.
 // It returns their ids if $5 is true.

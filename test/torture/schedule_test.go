@@ -17,6 +17,8 @@ type fault struct {
 	weight int
 	// fullOnly keeps it out of short runs, as it takes long or needs a cluster of its own.
 	fullOnly bool
+	// alone makes it wait until the rest of its round is over.
+	alone bool
 	// inject does the harm and ends it. It reports false if there was nothing to harm, and then does not count.
 	inject func(blow) bool
 }
@@ -63,6 +65,7 @@ func (s *schedule) draw() fault {
 // playRound injects a few faults that overlap, or strike during each other's recovery, and waits for them to end.
 func (s *schedule) playRound(w *world) {
 	var round sync.WaitGroup
+	var afterwards []func()
 	leader := w.leader()
 	for range 2 + s.random.IntN(7) {
 		fault, delay, target := s.draw(), s.upTo(2*time.Second), leader
@@ -70,7 +73,7 @@ func (s *schedule) playRound(w *world) {
 			target = 1 - leader
 		}
 		b := blow{world: w, relay: w.relays[target], other: w.relays[1-target], hold: s.upTo(800 * time.Millisecond), pick: s.random.IntN(1 << 20)}
-		round.Go(func() {
+		strike := func() {
 			time.Sleep(delay)
 			w.t.Logf("begin: %s (%s)", fault.name, b.relay.name)
 			struck := fault.inject(b)
@@ -78,9 +81,17 @@ func (s *schedule) playRound(w *world) {
 			if struck {
 				s.count(fault)
 			}
-		})
+		}
+		if fault.alone {
+			afterwards = append(afterwards, strike)
+		} else {
+			round.Go(strike)
+		}
 	}
 	round.Wait()
+	for _, strike := range afterwards {
+		strike()
+	}
 	s.rounds++
 }
 

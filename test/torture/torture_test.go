@@ -3,8 +3,10 @@
 package torture
 
 import (
+	"cmp"
 	"flag"
 	"math/rand/v2"
+	"regexp"
 	"slices"
 	"sync"
 	"testing"
@@ -16,7 +18,8 @@ import (
 var (
 	full   = flag.Bool("full", false, "run at full size, on three brokers, with the slow faults too")
 	seed   = flag.Uint64("seed", 0, "the seed of the faults and the writes; 0 picks one")
-	faults = flag.Int("faults", 300, "with -full, the least number of faults")
+	faults = flag.Int("faults", 0, "the least number of faults; 0 is 300 with -full, and else 10")
+	only   = flag.String("only", "", "a regular expression that picks the faults by name, the slow ones too")
 	events = flag.Int64("events", 1_000_000, "with -full, the least number of committed events")
 )
 
@@ -63,19 +66,31 @@ func TestTorture(t *testing.T) {
 			if seed == 0 {
 				seed = 1 + rand.Uint64N(1e9)
 			}
-			t.Logf("seed %d; to repeat: go test ./torture -run 'TestTorture/^%s$' -full=%t -seed=%d", seed, profile.name, *full, seed)
+			t.Logf("seed %d; to repeat: go test ./torture -run 'TestTorture/^%s$' -full=%t -only=%q -seed=%d", seed, profile.name, *full, *only, seed)
 			torture(t, profile, seed)
 		})
 	}
 }
 
-func torture(t *testing.T, profile profile, seed uint64) {
-	size, kinds := size{*faults, *events, 3500}, slices.Concat(commonFaults, profile.faults)
-	if !*full {
-		size.faults, size.events, size.eventsPerSecond = 10, 1000, 250
-		kinds = slices.DeleteFunc(kinds, func(f fault) bool { return f.fullOnly })
+// kinds returns the faults that the profile meets in this run.
+func (p profile) kinds() []fault {
+	kinds := slices.Concat(commonFaults, neighbourFaults, historyFaults, p.faults)
+	if p.tracked {
+		kinds = append(kinds, trackingFaults...)
 	}
-	w := newWorld(newJournal(t), profile)
+	picked := regexp.MustCompile(*only)
+	return slices.DeleteFunc(kinds, func(f fault) bool { return !picked.MatchString(f.name) || f.fullOnly && !*full && *only == "" })
+}
+
+func torture(t *testing.T, profile profile, seed uint64) {
+	size, kinds := size{cmp.Or(*faults, 300), *events, 3500}, profile.kinds()
+	if !*full {
+		size.faults, size.events, size.eventsPerSecond = cmp.Or(*faults, 10), 1000, 250
+	}
+	if len(kinds) == 0 {
+		t.Skip("-only picks none of the profile's faults")
+	}
+	w := newWorld(newJournal(t), profile, size)
 	started := time.Now()
 	load := startLoad(w, seed, size.eventsPerSecond)
 	schedule := newSchedule(seed, kinds)

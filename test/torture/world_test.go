@@ -14,7 +14,10 @@ import (
 type world struct {
 	t       bed.T
 	profile profile
+	size    size
 	name    string
+	// config is a relay's, with no link in between.
+	config bed.Config
 	// topics carry the load, except for the last, which carries the probes.
 	topics    []string
 	db, inbox *bed.DB
@@ -22,9 +25,10 @@ type world struct {
 	kafka     *bed.Client
 	relays    [2]*replica
 	consumers [2]*replica
+	nearFork  nearFork
 
 	// A fault holds the lock of what it harms, so that only faults on different things overlap.
-	postgresMu, clusterMu sync.Mutex
+	postgresMu, clusterMu, quotaMu sync.Mutex
 }
 
 // replica is a process that faults stop and start, with its own links to both servers.
@@ -42,8 +46,8 @@ type link struct {
 	*bed.Link
 }
 
-func newWorld(t bed.T, profile profile) *world {
-	w := &world{t: t, profile: profile, name: bed.Name("torture")}
+func newWorld(t bed.T, profile profile, size size) *world {
+	w := &world{t: t, profile: profile, size: size, name: bed.Name("torture"), nearFork: nearFork{}}
 	if *full {
 		w.cluster = bed.StartKafka(t, bed.KafkaOptions{Brokers: 3, Links: 2})
 	} else {
@@ -73,18 +77,19 @@ func (w *world) binary() bed.Binary {
 }
 
 func (w *world) startRelays() {
-	config := w.profile.config.With(bed.Config{
+	w.config = w.profile.config.With(bed.Config{
 		"name": w.name, "outbox.topic": "{aggregatetype}", "postgres.url": w.db.URL(), "kafka.brokers": w.cluster.Addrs(),
 	})
 	if w.profile.tracked {
-		w.binary().MustRun(w.t, config, "init")
+		w.binary().MustRun(w.t, w.config, "init")
 	} else {
-		w.db.Exec(bed.PlainOutbox)
+		// Without seq, the table would not hold the order for a backfill.
+		w.db.Exec(bed.PlainOutbox + "; ALTER TABLE outbox ADD seq bigint GENERATED ALWAYS AS IDENTITY")
 	}
 	for i := range w.relays {
 		r := &replica{world: w, name: fmt.Sprint("relay ", i), command: "run"}
 		r.postgres.Link, r.kafka.Link = bed.NewLink(w.t, w.db.Server.Addr), w.cluster.Link(w.t)
-		r.config = config.With(bed.Config{"postgres.url": w.db.URLVia(r.postgres.Addr), "kafka.brokers": r.kafka.Addrs})
+		r.config = w.config.With(bed.Config{"postgres.url": w.db.URLVia(r.postgres.Addr), "kafka.brokers": r.kafka.Addrs})
 		r.launch(nil)
 		r.WaitReady()
 		w.relays[i] = r

@@ -1,0 +1,82 @@
+package torture
+
+import (
+	"context"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+
+	"github.com/outbox-relay/outbox-relay/test/bed"
+)
+
+// neighbourFaults are the ordinary work of others who use the same servers.
+var neighbourFaults = []fault{
+	{name: "producer quota", weight: 2, fullOnly: true, inject: imposeQuota},
+	{name: "bulk load in another table", weight: 2, fullOnly: true, inject: loadBulk},
+	{name: "column added, renamed and dropped", weight: 4, inject: func(b blow) bool {
+		return b.migrate("ALTER TABLE outbox ADD note text DEFAULT 'unmapped'", "ALTER TABLE outbox RENAME note TO remark", "ALTER TABLE outbox DROP remark")
+	}},
+	{name: "table rewritten", weight: 2, fullOnly: true, inject: func(b blow) bool {
+		if b.pick%2 == 0 {
+			return b.migrate("VACUUM FULL outbox")
+		}
+		return b.migrate("ALTER TABLE outbox ADD noise float8 DEFAULT random()", "ALTER TABLE outbox DROP noise")
+	}},
+}
+
+var trackingFaults = []fault{
+	{name: "tracking index dropped", weight: 3, fullOnly: true, inject: func(b blow) bool {
+		// The relay looks at the table every second.
+		b.hold += time.Second
+		return b.migrate("DROP INDEX outbox_txid_seq_idx", "CREATE INDEX outbox_txid_seq_idx ON outbox (txid, seq)")
+	}},
+}
+
+// migrate runs statements with events between them. One that loses a deadlock with the writers is run again.
+func (b blow) migrate(statements ...string) bool {
+	b.postgresMu.Lock()
+	defer b.postgresMu.Unlock()
+	for _, sql := range statements {
+		bed.Retry(b.t, func() error { return b.db.Try(sql) })
+		time.Sleep(b.hold)
+	}
+	return true
+}
+
+// bulkLoad writes 100 MB in one transaction. A block with an exception clause is a savepoint.
+const bulkLoad = `DO $$ BEGIN
+	FOR i IN 1..5000 LOOP
+		BEGIN
+			INSERT INTO bulk SELECT repeat('x', 1000) FROM generate_series(1, 20);
+		EXCEPTION WHEN unique_violation THEN
+		END;
+	END LOOP;
+END $$`
+
+// loadBulk takes no lock, so a crash of Postgres may cut it short.
+func loadBulk(b blow) bool {
+	defer b.try("TRUNCATE bulk")
+	return b.try(bulkLoad)
+}
+
+// imposeQuota allows the relays a fraction of what the writers produce.
+func imposeQuota(b blow) bool {
+	const bytesPerEvent, lasts = 8, 6 * time.Second
+	b.quotaMu.Lock()
+	defer b.quotaMu.Unlock()
+	b.alterQuota(kadm.AlterClientQuotaOp{Key: "producer_byte_rate", Value: bytesPerEvent * b.size.eventsPerSecond})
+	time.Sleep(lasts + b.hold)
+	b.alterQuota(kadm.AlterClientQuotaOp{Key: "producer_byte_rate", Remove: true})
+	return true
+}
+
+func (w *world) alterQuota(change kadm.AlterClientQuotaOp) {
+	entry := kadm.AlterClientQuotaEntry{Entity: kadm.ClientQuotaEntity{{Type: "client-id", Name: new("outbox-relay")}}, Ops: []kadm.AlterClientQuotaOp{change}}
+	bed.Retry(w.t, func() error {
+		altered, err := w.kafka.Admin.AlterClientQuotas(context.Background(), []kadm.AlterClientQuotaEntry{entry})
+		if err != nil {
+			return err
+		}
+		return altered[0].Err
+	})
+}
