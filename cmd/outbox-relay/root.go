@@ -51,6 +51,7 @@ func (a *app) rootCommand() *cobra.Command {
 		a.parkedCommand(),
 		a.recoverCommand(),
 		a.replayCommand(),
+		a.repartitionCommand(),
 		a.teardownCommand(),
 		a.importCommand(),
 		a.healthCommand(),

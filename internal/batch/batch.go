@@ -26,6 +26,9 @@ type Batch struct {
 	// bytes leaves room for the header, so that sealing an uncompressed batch copies nothing.
 	bytes   []byte
 	entries []Entry
+	// rows holds the rows that the records were made of, in case Kafka refuses one. They all have one shape.
+	rows  []byte
+	shape *event.Shape
 	// baseTime is zero until a record brings its own timestamp. The others take the base.
 	baseTime, maxDelta int64
 	compressed         []byte
@@ -57,13 +60,14 @@ func (b *Batch) grow(size int) {
 	other := withRoom(size)
 	b.bytes, other.bytes = append(other.bytes[:0], b.bytes...), b.bytes
 	b.entries, other.entries = append(other.entries, b.entries...), b.entries
+	b.rows, other.rows = append(other.rows, b.rows...), b.rows
 	other.Release()
 }
 
 // Release hands the batch's memory back. Nothing that came from it may be used afterwards.
 func (b *Batch) Release() {
 	if cap(b.bytes) <= largestPooled {
-		*b = Batch{bytes: b.bytes[:headerSize], entries: b.entries[:0], compressed: b.compressed[:0]}
+		*b = Batch{bytes: b.bytes[:headerSize], entries: b.entries[:0], rows: b.rows[:0], compressed: b.compressed[:0]}
 		pools[sizeClass(cap(b.bytes))].Put(b)
 	}
 }
@@ -75,9 +79,12 @@ func (b *Batch) Entries() []Entry { return b.entries }
 func (b *Batch) Size() int { return len(b.bytes) }
 
 // Footprint is the memory that the batch holds for its records.
-func (b *Batch) Footprint() int { return cap(b.bytes) + cap(b.entries)*int(unsafe.Sizeof(Entry{})) }
+func (b *Batch) Footprint() int {
+	return cap(b.bytes) + cap(b.rows) + cap(b.entries)*int(unsafe.Sizeof(Entry{}))
+}
 
-// Add copies a record in, unless that would take a batch that already has one past limit bytes.
+// Add copies a record in. A batch that already has one refuses a record that would take it past limit bytes,
+// or whose row has another shape.
 func (b *Batch) Add(record *event.Record, ordinal uint64, committed int64, limit int) bool {
 	stamped := !record.Timestamp.IsZero()
 	var delta int64
@@ -89,7 +96,7 @@ func (b *Batch) Add(record *event.Record, ordinal uint64, committed int64, limit
 	}
 	index := int64(len(b.entries))
 	size := 1 + varintSize(delta) + varintSize(index) + contentSize(record)
-	if index > 0 && len(b.bytes)+binary.MaxVarintLen32+size > limit {
+	if index > 0 && (max(len(b.bytes)+binary.MaxVarintLen32+size, len(b.rows)/2) > limit || record.Source.Shape != b.shape) {
 		return false
 	}
 	if index == 0 || delta > b.maxDelta {
@@ -109,9 +116,24 @@ func (b *Batch) Add(record *event.Record, ordinal uint64, committed int64, limit
 		out = append(binary.AppendVarint(out, int64(len(header.Name))), header.Name...)
 		out = appendBytes(out, header.Value)
 	}
-	b.bytes = out
+	b.bytes, b.rows, b.shape = out, appendRow(b.rows, record), record.Source.Shape
 	b.entries = append(b.entries, Entry{ordinal, committed, record.Placement, stamped})
 	return true
+}
+
+// sameAsValue takes the place of a column's length where the record's value has its bytes.
+const sameAsValue = -2
+
+func appendRow(out []byte, record *event.Record) []byte {
+	out = binary.AppendVarint(out, int64(len(record.Source.Values)))
+	for _, value := range record.Source.Values {
+		if record.HasValue(value) {
+			out = binary.AppendVarint(out, sameAsValue)
+		} else {
+			out = appendBytes(out, value)
+		}
+	}
+	return out
 }
 
 func contentSize(record *event.Record) int {

@@ -26,6 +26,7 @@ func drawRecord(t *rapid.T) event.Record {
 	if rapid.Bool().Draw(t, "stamped") {
 		record.Timestamp = time.UnixMilli(rapid.Int64Range(1, 1<<42).Draw(t, "timestamp"))
 	}
+	record.Source.Values = event.Row{field.Draw(t, "column"), record.Value, record.Key}
 	return record
 }
 

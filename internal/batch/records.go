@@ -11,8 +11,8 @@ import (
 // Records reads the records back, to regroup or park them. Each points into the batch, and is reused for the next.
 func (b *Batch) Records(topic string) iter.Seq2[Entry, *event.Record] {
 	return func(yield func(Entry, *event.Record) bool) {
-		rest := cursor(b.bytes[headerSize:])
-		record := event.Record{Topic: topic}
+		rest, rows := cursor(b.bytes[headerSize:]), cursor(b.rows)
+		record := event.Record{Topic: topic, Source: event.SourceRow{Shape: b.shape}}
 		for _, entry := range b.entries {
 			rest.varint() // Size.
 			rest.varint() // Attributes.
@@ -26,6 +26,7 @@ func (b *Batch) Records(topic string) iter.Seq2[Entry, *event.Record] {
 			for range rest.varint() {
 				record.Headers = append(record.Headers, event.Header{Name: string(rest.field()), Value: rest.field()})
 			}
+			record.Source.Values = rows.row(record.Source.Values[:0], record.Value)
 			if !yield(entry, &record) {
 				return
 			}
@@ -42,8 +43,20 @@ func (c *cursor) varint() int64 {
 	return value
 }
 
-func (c *cursor) field() []byte {
-	length := c.varint()
+func (c *cursor) row(row event.Row, value []byte) event.Row {
+	for range c.varint() {
+		if length := c.varint(); length == sameAsValue {
+			row = append(row, value)
+		} else {
+			row = append(row, c.bytes(length))
+		}
+	}
+	return row
+}
+
+func (c *cursor) field() []byte { return c.bytes(c.varint()) }
+
+func (c *cursor) bytes(length int64) []byte {
 	if length < 0 {
 		return nil
 	}

@@ -85,6 +85,7 @@ func (e *exam) checks() []check {
 		{"exactly_once", e.needsTransactions, e.checkExactlyOnce},
 		{"replication", e.needsTopics, e.checkReplication},
 		{"sizes", e.needsTopics, e.checkSizes},
+		{"position", e.needsPosition, e.checkPosition},
 	}
 }
 

@@ -37,6 +37,8 @@ type Record struct {
 	// Timestamp is zero to stamp the record as it is published.
 	Timestamp time.Time
 	Placement Placement
+	// Source is the row that the record was made of. It is zero for a record that will not be parked.
+	Source SourceRow
 }
 
 // ID returns the event's id as its header carries it.

@@ -21,18 +21,22 @@ const (
 
 // Refusal is an event that cannot be sent for now. It owns its bytes.
 type Refusal struct {
+	// Record is incomplete for an unusable row, and for one that is stored in pieces.
 	Record    Record
 	Committed time.Time
 	Reason    Reason
 	Detail    string
-	// Source is set if no whole record could be made, so that a corrected mapping can try again.
-	Source *SourceRow
+	// AlertAt is set for an event that is parked before parking.topic_wait is over, and says when that is.
+	AlertAt time.Time
+	// Pieces is set for a row that is too large to hold. Record.Source then lacks its large values.
+	Pieces Pieces
 }
 
-// SourceRow is a row together with its shape.
-type SourceRow struct {
-	Columns []Column `json:"columns"`
-	Values  Row      `json:"values"`
+// Pieces refers to a packed row that is stored apart. The zero Pieces refers to none.
+type Pieces struct {
+	ID, Size int64
+	// Digest is a hash of the packed row.
+	Digest []byte
 }
 
 // Clone returns a record that shares no bytes with r.
@@ -43,22 +47,28 @@ func (r *Record) Clone() Record {
 	for i, header := range r.Headers {
 		clone.Headers[i] = Header{header.Name, bytes.Clone(header.Value)}
 	}
-	return clone
-}
-
-// Clone returns a row that shares no bytes with r.
-func (r Row) Clone() Row {
-	clone := make(Row, len(r))
-	for i, value := range r {
-		clone[i] = bytes.Clone(value)
+	clone.Source.Values = nil
+	for _, value := range r.Source.Values {
+		if r.HasValue(value) {
+			value = clone.Value
+		} else {
+			value = bytes.Clone(value)
+		}
+		clone.Source.Values = append(clone.Source.Values, value)
 	}
 	return clone
 }
 
-// Size is the number of bytes in the row's values.
-func (r Row) Size() (size int) {
-	for _, value := range r {
-		size += len(value)
+// HasValue reports whether a column's value is the record's value in the same memory, as a payload most often is.
+func (r *Record) HasValue(value []byte) bool {
+	return len(value) > 0 && len(value) == len(r.Value) && &value[0] == &r.Value[0]
+}
+
+// Size is the number of bytes in the record's key, value and headers.
+func (r *Record) Size() int {
+	size := len(r.Key) + len(r.Value)
+	for i := range r.Headers {
+		size += len(r.Headers[i].Name) + len(r.Headers[i].Value)
 	}
 	return size
 }

@@ -25,19 +25,20 @@ const stuckAfter = 2 * time.Minute
 
 // State is what the relay tells its metrics and health checks. It outlives attempts, and is safe for concurrent use.
 type State struct {
-	published, partitionChanges, forgottenWrites, expired prometheus.Counter
-	delay                                                 prometheus.Histogram
+	published, partitionChanges, forgottenWrites, kafkaErrors, expired prometheus.Counter
+	delay                                                              prometheus.Histogram
 
-	mu             sync.Mutex
-	mode, reason   string
-	leader         bool
-	beat           time.Time
-	slot           *SlotSizes
-	parked         int64
-	oldestParked   time.Time
-	backlog        backlog
-	waiting        map[Obstacle]string
-	trackingBroken bool
+	mu               sync.Mutex
+	mode, reason     string
+	leader           bool
+	beat             time.Time
+	slot             *SlotSizes
+	parked           int64
+	oldestParked     time.Time
+	unusedPartitions int
+	backlog          backlog
+	waiting          map[Obstacle]string
+	trackingBroken   bool
 }
 
 // SlotSizes are the slot's figures in bytes. Headroom and Budget are negative where there is no such limit.
@@ -53,8 +54,9 @@ func NewState() *State {
 	now := time.Now()
 	return &State{
 		published:        counter("events_published_total", "Events that Kafka has confirmed."),
-		partitionChanges: counter("partition_count_changes_total", "Times that a topic's partition count changed, which moves keys."),
-		forgottenWrites:  counter("forgotten_writes_total", "Times that a broker had lost writes which it had confirmed."),
+		partitionChanges: counter("partition_count_changes_total", "Times that a topic's partition count changed."),
+		forgottenWrites:  counter("forgotten_writes_total", "Times that Kafka lacked writes which it had confirmed."),
+		kafkaErrors:      counter("kafka_errors_total", "Requests to Kafka that failed, and are tried again."),
 		expired:          counter("retention_deleted_rows_total", "Rows that retention has deleted from the outbox table."),
 		delay: prometheus.NewHistogram(prometheus.HistogramOpts{
 			Name:    prefix + "publish_delay_seconds",
@@ -108,6 +110,12 @@ func (s *State) Published(events int, delay time.Duration) {
 
 // PartitionsChanged counts a change in a topic's number of partitions.
 func (s *State) PartitionsChanged() { s.partitionChanges.Inc() }
+
+// SetUnusedPartitions takes the number of partitions that topics have gained, and that take no keys yet.
+func (s *State) SetUnusedPartitions(count int) { s.change(func() { s.unusedPartitions = count }) }
+
+// KafkaFailed counts a request that failed.
+func (s *State) KafkaFailed() { s.kafkaErrors.Inc() }
 
 // WritesForgotten counts a broker's loss of confirmed writes.
 func (s *State) WritesForgotten() { s.forgottenWrites.Inc() }

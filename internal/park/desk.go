@@ -12,11 +12,13 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/event"
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
 	"github.com/outbox-relay/outbox-relay/internal/store"
+	"github.com/outbox-relay/outbox-relay/internal/table"
 )
 
 // Desk is an operator's side of the parked events. It takes no lock, so it works whether or not a relay runs.
 type Desk struct {
 	conn  *pgx.Conn
+	cfg   *config.Config
 	relay string
 }
 
@@ -38,7 +40,7 @@ func OpenDesk(ctx context.Context, cfg *config.Config) (*Desk, error) {
 		postgres.Close(conn)
 		return nil, err
 	}
-	return &Desk{conn, cfg.Name}, nil
+	return &Desk{conn, cfg, cfg.Name}, nil
 }
 
 // Close ends the connection.
@@ -59,7 +61,7 @@ type Entry struct {
 	Committed, ParkedAt time.Time
 }
 
-const entryColumns = "position, event_id, topic, key, reason, detail, coalesce(length(value), 0), committed_at, parked_at"
+const entryColumns = "position, event_id, topic, key, reason, detail, coalesce(value_size, length(value), 0) AS payload_bytes, committed_at, parked_at"
 
 // Filter picks events for a list. Zero values pick all.
 type Filter struct {
@@ -77,16 +79,24 @@ func (d *Desk) List(ctx context.Context, filter Filter) ([]Entry, error) {
 	return entries, store.Explain(err, "list parked events")
 }
 
-// Load reads one event whole.
+// Load reads one event, with the record that the config makes of it. A row in pieces comes without its large values.
 func (d *Desk) Load(ctx context.Context, position int64) (*Event, error) {
-	events, err := Load(ctx, d.conn, d.relay, "position = $2", position)
+	events, err := load(ctx, d.conn, d.relay, []int64{position})
 	if err != nil {
 		return nil, err
 	}
 	if len(events) == 0 {
 		return nil, errors.New("the event has just been published or discarded")
 	}
-	return &events[0], nil
+	e := &events[0]
+	source := e.Record.Source
+	// Where no record can be made, the row is shown alone.
+	if t, err := table.Describe(ctx, d.conn, d.cfg); err == nil && source.Shape != nil && e.Pieces.ID == 0 {
+		record, _ := NewMapper(d.cfg, t).Map(source)
+		e.Record = *record
+		e.Record.Source = source
+	}
+	return e, nil
 }
 
 // Discard gives events up for good, and returns those that were still parked. The same statement leaves
@@ -96,16 +106,13 @@ func (d *Desk) Discard(ctx context.Context, entries []Entry, note string) ([]Ent
 	for i, entry := range entries {
 		positions[i] = entry.Position
 	}
-	rows, _ := d.conn.Query(ctx, `
-		WITH gone AS (
-			DELETE FROM outbox_relay.parked WHERE relay = $1 AND position = ANY ($2) RETURNING `+entryColumns+`
-		), recorded AS (
+	rows, _ := d.conn.Query(ctx, deleteSQL("position = ANY ($2)", entryColumns)+`, recorded AS (
 			INSERT INTO outbox_relay.discarded (relay, event_id, topic, key, reason, detail, committed_at, note)
 			SELECT $1, event_id, topic, key, reason, detail, committed_at, $3 FROM gone ORDER BY position
 		), asked AS (
 			UPDATE outbox_relay.checkpoint SET retry_asked = retry_asked + 1 WHERE name = $1
 		)
-		SELECT * FROM gone ORDER BY position`, d.relay, positions, note)
+		SELECT position, event_id, topic, key, reason, detail, payload_bytes, committed_at, parked_at FROM gone ORDER BY position`, d.relay, positions, note)
 	gone, err := pgx.CollectRows(rows, pgx.RowToStructByPos[Entry])
 	return gone, store.Explain(err, "discard parked events")
 }

@@ -1,10 +1,12 @@
 package park
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -28,11 +30,16 @@ type Lot struct {
 	// logRate keeps a missing topic from writing a line for each of its events.
 	logRate *rate.Limiter
 
+	// mapping is the fingerprint of the mapping in use. Remap sets it.
+	mapping  int64
+	parkings atomic.Int64
+	full     atomic.Bool
+
 	// mu also keeps Park from completing while the held keys are being replaced.
 	mu      sync.Mutex
 	summary Summary
-	// unsettled counts those of the summary that belong to the open Kafka transaction.
-	unsettled int64
+	// These count the part of the summary that belongs to the open Kafka transaction.
+	unsettled, unsettledBytes int64
 }
 
 // NewLot returns a Lot that calls report whenever the parked events change.
@@ -44,69 +51,105 @@ func (l *Lot) do(ctx context.Context, work func(context.Context, *pgx.Conn) erro
 	return l.session.DoWithin(ctx, queryTimeout, work)
 }
 
-func (l *Lot) count() int64 {
+func (l *Lot) count() int64 { return l.review().Count }
+
+// review brings the metrics up to date.
+func (l *Lot) review() Summary {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.summary.Count
+	l.reportSummary()
+	return l.summary
 }
+
+// reportSummary leaves out the count while all that is parked is within parking.topic_wait, so that no alert fires early.
+func (l *Lot) reportSummary() {
+	if l.summary.quiet() {
+		l.report(0, l.summary.Oldest)
+	} else {
+		l.report(l.summary.Count, l.summary.Oldest)
+	}
+}
+
+// Full reports whether Park is waiting for room.
+func (l *Lot) Full() bool { return l.full.Load() }
+
+// Parkings counts the statements that have ever parked events during a Kafka transaction, given the count so far by SetParkings.
+func (l *Lot) Parkings() int64 { return l.parkings.Load() }
+
+// SetParkings takes the stored count.
+func (l *Lot) SetParkings(count int64) { l.parkings.Store(count) }
 
 // Park stores refused events. While the lot is full it blocks, and the relay pauses behind it.
 func (l *Lot) Park(ctx context.Context, refusals []sink.Refusal, transaction int64) error {
 	for len(refusals) > 0 {
-		room, err := l.awaitRoom(ctx)
+		events, bytes, err := l.awaitRoom(ctx)
 		if err != nil {
 			return err
 		}
-		room = min(room, len(refusals))
-		if err := l.insert(ctx, refusals[:room], transaction); err != nil {
+		// The last event may cross the limit in bytes, or a large one could never be parked.
+		count := 0
+		for ; count < min(events, len(refusals)) && bytes > 0; count++ {
+			bytes -= int64(refusals[count].Record.Source.Values.Size()) + refusals[count].Pieces.Size
+		}
+		if err := l.insert(ctx, refusals[:count], transaction); err != nil {
 			return fmt.Errorf("park events: %w", err)
 		}
-		refusals = refusals[room:]
+		refusals = refusals[count:]
 	}
 	return nil
 }
 
-func (l *Lot) awaitRoom(ctx context.Context) (int, error) {
+func (l *Lot) awaitRoom(ctx context.Context) (events int, bytes int64, err error) {
+	defer l.full.Store(false)
 	var trouble retry.Trouble
 	for {
-		if room := l.cfg.Parking.MaxEvents - int(l.settledCount()); room > 0 {
+		events, bytes = l.room()
+		limit := fmt.Sprintf("parking.max_events is %d", l.cfg.Parking.MaxEvents)
+		if events > 0 && bytes > 0 {
 			trouble.Cleared("there is room to park events again")
-			return room, nil
+			return events, bytes, nil
+		} else if events > 0 {
+			limit = fmt.Sprintf("parking.max_bytes is %s", l.cfg.Parking.MaxBytes)
 		}
+		l.full.Store(true)
 		trouble.Failed(slog.LevelError, "the relay has paused, as too many events are parked",
-			fmt.Errorf("parking.max_events is %d: see `outbox-relay parked list`, then fix the cause, discard them or raise it", l.cfg.Parking.MaxEvents))
+			fmt.Errorf("%s: see `outbox-relay parked list`, then fix the cause, discard them or raise it", limit))
 		if err := retry.Sleep(ctx, 200*time.Millisecond); err != nil {
-			return 0, err
+			return 0, 0, err
 		}
 	}
 }
 
-// settledCount leaves out the events of the open Kafka transaction, which could never make room for each other.
-func (l *Lot) settledCount() int64 {
+// room leaves out the events of the open Kafka transaction, which could never make room for each other.
+func (l *Lot) room() (events int, bytes int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.summary.Count - l.unsettled
+	limits := l.cfg.Parking
+	return limits.MaxEvents - int(l.summary.Count-l.unsettled), int64(limits.MaxBytes) - (l.summary.Bytes - l.unsettledBytes)
 }
 
 func (l *Lot) insert(ctx context.Context, refusals []sink.Refusal, transaction int64) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	var added []*event.Refusal
+	var added []added
 	err := l.do(ctx, func(ctx context.Context, conn *pgx.Conn) (err error) {
-		added, err = insertNew(ctx, conn, l.cfg.Name, refusals, transaction)
+		added, err = l.insertNew(ctx, conn, refusals, transaction)
 		return err
 	})
 	if err != nil {
 		return err
 	}
-	for _, refusal := range added {
-		l.summary.add(refusal.Reason, 1, refusal.Committed)
-		if transaction != 0 {
-			l.unsettled++
-		}
-		l.log(refusal)
+	if transaction != 0 {
+		l.parkings.Add(1)
 	}
-	l.report(l.summary.Count, l.summary.Oldest)
+	for _, e := range added {
+		l.summary.add(group{e.Reason, 1, e.size, e.Committed, cmp.Or(e.AlertAt, time.Unix(0, 0))})
+		if transaction != 0 {
+			l.unsettled, l.unsettledBytes = l.unsettled+1, l.unsettledBytes+e.size
+		}
+		l.log(e.Refusal)
+	}
+	l.reportSummary()
 	return nil
 }
 
@@ -122,9 +165,11 @@ func (l *Lot) remove(ctx context.Context, positions []int64) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.do(ctx, func(ctx context.Context, conn *pgx.Conn) error {
-		tag, err := conn.Exec(ctx, "DELETE FROM outbox_relay.parked WHERE relay = $1 AND position = ANY ($2)", l.cfg.Name, positions)
-		l.summary.Count -= tag.RowsAffected()
-		l.report(l.summary.Count, l.summary.Oldest)
+		var count, bytes int64
+		err := conn.QueryRow(ctx, deleteSQL("position = ANY ($2)", sizeSQL+" AS size")+"SELECT count(*), coalesce(sum(size), 0) FROM gone",
+			l.cfg.Name, positions).Scan(&count, &bytes)
+		l.summary.Count, l.summary.Bytes = l.summary.Count-count, l.summary.Bytes-bytes
+		l.reportSummary()
 		return err
 	})
 }
@@ -134,10 +179,9 @@ func (l *Lot) remove(ctx context.Context, positions []int64) error {
 func (l *Lot) Settle(ctx context.Context, committed int64) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.unsettled = 0
+	l.unsettled, l.unsettledBytes = 0, 0
 	return l.do(ctx, func(ctx context.Context, conn *pgx.Conn) error {
-		_, err := conn.Exec(ctx, `
-			WITH aborted AS (DELETE FROM outbox_relay.parked WHERE relay = $1 AND transaction IS NOT NULL AND transaction <> $2)
+		_, err := conn.Exec(ctx, deleteSQL("transaction IS NOT NULL AND transaction <> $2", "position")+`
 			UPDATE outbox_relay.parked SET transaction = NULL WHERE relay = $1 AND transaction = $2`, l.cfg.Name, committed)
 		return store.Explain(err, "settle parked events")
 	})
@@ -153,7 +197,7 @@ func (l *Lot) Sync(ctx context.Context, live *sink.Sink) error {
 			return store.Explain(err, "use the parked events")
 		}
 		l.summary = summary
-		l.report(summary.Count, summary.Oldest)
+		l.reportSummary()
 		if live == nil {
 			return nil
 		}

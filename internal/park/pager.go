@@ -25,31 +25,29 @@ type candidate struct {
 	Position   int64
 	Topic, Key []byte
 	Reason     event.Reason
-	// Payload is the value's length, and Size roughly the memory that the whole event takes.
-	Payload, Size int
-	// Unusable is set while no whole record can be made of its row.
-	Unusable bool
+	// Payload is the length of its record's value, Size that of all that is stored, and PiecesSize that of its pieces.
+	Payload, Size, PiecesSize int64
 }
 
-// next loads the wanted events of the next page.
+// next loads the wanted events of the next page, without their pieces.
 func (p *pager) next(ctx context.Context, wanted func(context.Context, candidate) bool) (events []Event, last bool, err error) {
 	var candidates []candidate
 	err = p.lot.do(ctx, func(ctx context.Context, conn *pgx.Conn) (err error) {
+		// Keys can be large too, so the candidates are also bounded in bytes.
 		rows, _ := conn.Query(ctx, `
-			SELECT position, topic, key, reason, coalesce(length(value), 0),
-			       coalesce(length(value), 0)::bigint * CASE WHEN source_row IS NULL THEN 1 ELSE 3 END + length(headers)
-			           + coalesce(pg_column_size(source_row), 0), source_row IS NOT NULL
-			FROM outbox_relay.parked WHERE relay = $1 AND position > $2 AND `+p.condition+` ORDER BY position LIMIT $3`,
-			p.lot.cfg.Name, p.after, pageEvents)
+			SELECT position, topic, key, reason, payload, size, pieces FROM (
+				SELECT position, topic, key, reason, coalesce(value_size, length(value), 0) AS payload, `+sizeSQL+` AS size,
+				       coalesce(pieces_size, 0) AS pieces,
+				       sum(length(topic) + coalesce(length(key), 0)) OVER (ORDER BY position ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS before
+				FROM (SELECT * FROM outbox_relay.parked WHERE relay = $1 AND position > $2 AND `+p.condition+` ORDER BY position LIMIT $3) page
+			) sized WHERE coalesce(before, 0) < $4 ORDER BY position`, p.lot.cfg.Name, p.after, pageEvents, pageBytes)
 		candidates, err = pgx.CollectRows(rows, pgx.RowToStructByPos[candidate])
 		return err
 	})
-	last = len(candidates) < pageEvents
 	var positions []int64
-	size := 0
+	var size int64
 	for _, c := range candidates {
 		if size >= pageBytes {
-			last = false
 			break
 		}
 		if p.after = c.Position; wanted(ctx, c) {
@@ -58,9 +56,9 @@ func (p *pager) next(ctx context.Context, wanted func(context.Context, candidate
 	}
 	if len(positions) > 0 {
 		err = p.lot.do(ctx, func(ctx context.Context, conn *pgx.Conn) (err error) {
-			events, err = Load(ctx, conn, p.lot.cfg.Name, "position = ANY ($2)", positions)
+			events, err = load(ctx, conn, p.lot.cfg.Name, positions)
 			return err
 		})
 	}
-	return events, last, err
+	return events, len(candidates) == 0, err
 }

@@ -2,24 +2,36 @@ package park
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/outbox-relay/outbox-relay/internal/config"
 	"github.com/outbox-relay/outbox-relay/internal/event"
-	"github.com/outbox-relay/outbox-relay/internal/route"
 )
 
-// Remap makes records of the unusable rows that the config has a place for by now. Call it before anything is published:
-// a corrected mapping can give a row another topic or key, and that one must be held, or later events would overtake it.
-func (l *Lot) Remap(ctx context.Context) error {
-	pages, mapper := pager{lot: l, condition: "source_row IS NOT NULL"}, remapper{mapping: l.cfg.Mapping()}
+// Remap works out the topic and key of each row that was parked under another mapping. Call it before anything is
+// published or parked: those are the keys that must be held, or later events would overtake the rows.
+func (l *Lot) Remap(ctx context.Context, mapper *Mapper) (err error) {
+	if l.mapping, err = mapper.fingerprint(); err != nil {
+		return err
+	}
+	pages := pager{lot: l, condition: fmt.Sprintf("row_columns IS NOT NULL AND mapping IS DISTINCT FROM '%d'", l.mapping)}
 	for last := false; !last; {
 		var events []Event
-		var err error
-		if events, last, err = pages.next(ctx, func(context.Context, candidate) bool { return true }); err == nil {
-			err = l.rewrite(ctx, mapper.changed(events))
+		if events, last, err = pages.next(ctx, func(context.Context, candidate) bool { return true }); err != nil {
+			return err
+		}
+		var labels labels
+		for i := range events {
+			if err := l.remap(ctx, mapper, &events[i]); err != nil {
+				return err
+			}
+			labels.add(&events[i].Refusal)
+		}
+		if len(events) > 0 {
+			err = l.do(ctx, func(ctx context.Context, conn *pgx.Conn) error { return l.relabel(ctx, conn, events, &labels) })
 		}
 		if err != nil {
 			return fmt.Errorf("map parked rows again: %w", err)
@@ -28,47 +40,27 @@ func (l *Lot) Remap(ctx context.Context) error {
 	return nil
 }
 
-func (l *Lot) rewrite(ctx context.Context, events []*Event) error {
-	if len(events) == 0 {
-		return nil
-	}
-	return l.do(ctx, func(ctx context.Context, conn *pgx.Conn) error { return rewrite(ctx, conn, l.cfg.Name, events) })
-}
-
-// remapper keeps the router for the last shape that it saw. That is nil if the shape lacks a mapped column.
-type remapper struct {
-	mapping *route.Mapping
-	columns []event.Column
-	router  *route.Router
-}
-
-func (m *remapper) changed(events []Event) (changed []*Event) {
-	for i := range events {
-		if m.remap(&events[i]) {
-			changed = append(changed, &events[i])
+func (l *Lot) remap(ctx context.Context, mapper *Mapper, e *Event) error {
+	record, err := mapper.Map(e.Record.Source)
+	if errors.Is(err, ErrKeyHidden) && e.Pieces.ID != 0 && l.mayLoad(e.Pieces.Size) {
+		if err := l.loadPieces(ctx, e); err != nil {
+			return err
 		}
+		record, err = mapper.Map(e.Record.Source)
+		e.Record.Source = event.SourceRow{}
 	}
-	return changed
-}
-
-func (m *remapper) remap(e *Event) (changed bool) {
-	if !slices.Equal(m.columns, e.Source.Columns) {
-		m.columns, m.router = e.Source.Columns, nil
-		if router, err := m.mapping.Bind(m.columns); err == nil {
-			m.router = router
-		}
+	moved := record.Topic != e.Record.Topic
+	switch e.Record = record.Clone(); {
+	case errors.Is(err, ErrKeyHidden):
+		return config.Errorf("the config cannot map the event that is parked at position %d, and later events could overtake it, as %w: "+
+			"go back to the former config until it is sent, or give it up with `outbox-relay parked discard --position %[1]d`", e.Position, err)
+	case e.Pieces.ID != 0:
+		// Only a round reads the whole row, and finds out whether it is usable.
+		e.Reason, e.Record.Value = event.TooLarge, nil
+	case err != nil:
+		e.Reason, e.Detail = event.UnusableRow, err.Error()
+	case moved || e.Reason == event.UnusableRow:
+		e.Reason, e.Detail = event.Behind, "the config maps the row anew, and it waits for its turn"
 	}
-	if m.router == nil {
-		return false
-	}
-	before, _ := e.Record.OrderKey()
-	record, err := m.router.Route(e.Source.Values)
-	e.Record = record.Clone()
-	if err == nil {
-		e.Source, e.Detail = nil, "the config maps the row now, and it waits for its turn"
-		return true
-	}
-	e.Detail = err.Error()
-	after, _ := e.Record.OrderKey()
-	return after != before
+	return nil
 }

@@ -150,7 +150,7 @@ type eventReport struct {
 type Content struct {
 	Headers []field `json:"headers"`
 	Payload shown   `json:"payload"`
-	// Row is there for an unusable row.
+	// Row is there if no whole record can be made of it.
 	Row []field `json:"row,omitempty"`
 }
 
@@ -164,9 +164,13 @@ func EventReport(entry Entry, whole *Event) report.Report {
 	for _, header := range whole.Record.Headers {
 		r.Headers = append(r.Headers, field{header.Name, show(header.Value)})
 	}
-	if source := whole.Source; source != nil {
-		for i := range min(len(source.Columns), len(source.Values)) {
-			r.Row = append(r.Row, field{source.Columns[i].Name, show(source.Values[i])})
+	if source := whole.Record.Source; source.Shape != nil && (entry.Reason == event.UnusableRow || len(r.Headers) == 0) {
+		for i, column := range source.Shape.Columns[:min(len(source.Shape.Columns), len(source.Values))] {
+			value := show(source.Values[i])
+			if event.IsOmitted(source.Values[i]) {
+				value = new("(too large to show)")
+			}
+			r.Row = append(r.Row, field{column.Name, value})
 		}
 	}
 	return r

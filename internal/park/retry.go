@@ -20,29 +20,49 @@ const (
 	longestPause = 2 * time.Second
 )
 
-// Retry offers the parked events to Kafka until ctx ends: at once, at every interval, and when an operator asks.
-// They go through a sink of their own, made from options, while live goes on holding their keys.
-func (l *Lot) Retry(ctx context.Context, live *sink.Sink, options sink.Options) error {
-	var due time.Time
-	sizes := newSizeCheck(options)
+// Retrier offers the parked events to Kafka again. They go through a sink of their own, while the live one holds their keys.
+type Retrier struct {
+	lot     *Lot
+	mapper  *Mapper
+	live    *sink.Sink
+	options sink.Options
+	sizes   *sizeCheck
+	// patience is how long a round waits for Kafka to confirm anything.
+	patience time.Duration
+}
+
+// NewRetrier takes the options of the live sink.
+func NewRetrier(lot *Lot, mapper *Mapper, live *sink.Sink, options sink.Options) *Retrier {
+	return &Retrier{lot, mapper, live, options, newSizeCheck(options), shortestPatience}
+}
+
+// Run retries until ctx ends: at once, at every interval, and when an operator asks.
+func (r *Retrier) Run(ctx context.Context) error {
+	var retried time.Time
+	l := r.lot
 	return retry.Every(ctx, requestPoll, func() error {
-		if l.count() == 0 {
+		summary, interval := l.review(), l.cfg.Parking.RetryInterval
+		if summary.Count == 0 {
 			return nil
+		}
+		if summary.quiet() {
+			interval = min(interval, time.Second)
 		}
 		var asked, done int64
 		err := l.do(ctx, func(ctx context.Context, conn *pgx.Conn) error {
 			return conn.QueryRow(ctx, "SELECT retry_asked, retry_done FROM outbox_relay.checkpoint WHERE name = $1", l.cfg.Name).Scan(&asked, &done)
 		})
-		if err != nil || asked == done && time.Now().Before(due) {
+		if err != nil || asked == done && time.Since(retried) < interval {
 			return err
 		}
 		if asked != done {
-			sizes.forget()
+			r.sizes.forget()
+			r.options.Limits.Forget()
 		}
-		if err := l.drain(ctx, live, options, sizes); err != nil {
+		if err := r.drain(ctx); err != nil {
 			return err
 		}
-		if due = time.Now().Add(l.cfg.Parking.RetryInterval); asked == done {
+		if retried = time.Now(); asked == done {
 			return nil
 		}
 		return l.do(ctx, func(ctx context.Context, conn *pgx.Conn) error {
@@ -53,17 +73,23 @@ func (l *Lot) Retry(ctx context.Context, live *sink.Sink, options sink.Options) 
 }
 
 // drain runs rounds for as long as they send something and leave something.
-func (l *Lot) drain(ctx context.Context, live *sink.Sink, options sink.Options, sizes *sizeCheck) error {
+func (r *Retrier) drain(ctx context.Context) error {
 	total := 0
-	for sent := smallRound; sent > 0 && (l.count() > 0 || live.Holds()); total += sent {
+	for sent := smallRound; sent > 0 && (r.lot.count() > 0 || r.live.Holds()); total += sent {
 		resume := func() {}
 		if sent < smallRound {
-			resume = pause(ctx, live)
+			resume = pause(ctx, r.live)
 		}
-		r := round{lot: l, options: options, sizes: sizes}
-		err := r.run(ctx)
-		if sent = r.sent; err == nil || errors.Is(err, errKafkaSilent) {
-			err = l.Sync(ctx, live)
+		round := round{lot: r.lot, mapper: r.mapper, sizes: r.sizes, patience: r.patience}
+		err := round.run(ctx, r.options)
+		if errors.Is(err, errKafkaSilent) {
+			// Kafka may only have been slow, so the next round waits longer.
+			r.patience, err = min(2*r.patience, longestPatience), nil
+		} else if round.sent > 0 {
+			r.patience = max(r.patience/2, shortestPatience)
+		}
+		if sent = round.sent; err == nil {
+			err = r.lot.Sync(ctx, r.live)
 		}
 		resume()
 		if err != nil {
@@ -71,7 +97,7 @@ func (l *Lot) drain(ctx context.Context, live *sink.Sink, options sink.Options, 
 		}
 	}
 	if total > 0 {
-		slog.Info("published parked events", "events", total, "still_parked", l.count())
+		slog.Info("published parked events", "events", total, "still_parked", r.lot.count())
 	}
 	return nil
 }

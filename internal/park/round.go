@@ -1,30 +1,35 @@
 package park
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+
 	"github.com/outbox-relay/outbox-relay/internal/event"
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
+	"github.com/outbox-relay/outbox-relay/internal/retry"
 	"github.com/outbox-relay/outbox-relay/internal/sink"
 )
 
 const (
 	// topicWait is enough for a topic that is created on demand.
 	topicWait = 500 * time.Millisecond
-	// pageTimeout ends a round during an outage.
-	pageTimeout = 20 * time.Second
+	// A round ends during an outage, so that an event which is discarded meanwhile stays unsent.
+	shortestPatience, longestPatience = 20 * time.Second, 20 * time.Minute
 )
 
 var errKafkaSilent = errors.New("no answer from Kafka")
 
 // round offers each parked event to Kafka once, in order, except those behind one that fails again.
 type round struct {
-	lot     *Lot
-	options sink.Options
-	sizes   *sizeCheck
-	sent    int
+	lot      *Lot
+	mapper   *Mapper
+	patience time.Duration
+	sizes    *sizeCheck
+	sent     int
 
 	pages       pager
 	stuckKeys   map[event.OrderKey]bool
@@ -34,13 +39,13 @@ type round struct {
 	refused map[uint64]event.Refusal
 }
 
-func (r *round) run(ctx context.Context) error {
+func (r *round) run(ctx context.Context, options sink.Options) error {
 	r.sizes.beginRound()
 	r.pages = pager{lot: r.lot, condition: "transaction IS NULL"}
 	r.stuckKeys, r.stuckTopics = map[event.OrderKey]bool{}, map[string]bool{}
 	r.refused = map[uint64]event.Refusal{}
-	r.options.Parker, r.options.TopicWait, r.options.Transactions = r, topicWait, nil
-	return sink.Run(ctx, r.options, func(ctx context.Context, out *sink.Sink) error {
+	options.Parker, options.TopicWait, options.Transactions = r, topicWait, nil
+	return sink.Run(ctx, options, func(ctx context.Context, out *sink.Sink) error {
 		for {
 			events, last, err := r.pages.next(ctx, r.worthOffering)
 			if err == nil && len(events) > 0 {
@@ -66,7 +71,7 @@ func (r *round) worthOffering(ctx context.Context, c candidate) bool {
 	if r.stuckTopics[string(c.Topic)] || r.stuckKeys[key] {
 		return false
 	}
-	if c.Unusable || c.Reason == event.TooLarge && !r.sizes.mayFit(ctx, c) {
+	if c.Reason == event.UnusableRow || !r.lot.mayLoad(c.PiecesSize) || c.Reason == event.TooLarge && !r.sizes.mayFit(ctx, c) {
 		r.stuckKeys[key] = ordered
 		return false
 	}
@@ -74,14 +79,7 @@ func (r *round) worthOffering(ctx context.Context, c candidate) bool {
 }
 
 func (r *round) offer(ctx context.Context, out *sink.Sink, events []Event) error {
-	sendCtx, cancel := context.WithTimeoutCause(ctx, pageTimeout, errKafkaSilent)
-	defer cancel()
-	for i := range events {
-		if err := out.Append(sendCtx, &events[i].Record, event.Origin{Committed: events[i].Committed}); err != nil {
-			return err
-		}
-	}
-	if err := out.Flush(sendCtx); err != nil {
+	if err := r.send(ctx, out, events); err != nil {
 		return err
 	}
 	var published []int64
@@ -96,10 +94,55 @@ func (r *round) offer(ctx context.Context, out *sink.Sink, events []Event) error
 	}
 	clear(r.refused)
 	r.offered, r.sent = r.offered+uint64(len(events)), r.sent+len(published)
-	if err := r.lot.remove(ctx, published); err != nil {
+	if err := r.lot.remove(ctx, published); err != nil || len(changed) == 0 {
 		return err
 	}
-	return r.lot.rewrite(ctx, changed)
+	return r.lot.do(ctx, func(ctx context.Context, conn *pgx.Conn) error { return r.lot.storeReasons(ctx, conn, changed) })
+}
+
+// send maps the events, and waits until Kafka has taken or refused each.
+func (r *round) send(ctx context.Context, out *sink.Sink, events []Event) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	go func() {
+		confirmed := out.Progress().Confirmed
+		cancel(retry.Every(ctx, r.patience, func() error {
+			before := confirmed
+			if confirmed = out.Progress().Confirmed; confirmed == before {
+				return errKafkaSilent
+			}
+			return nil
+		}))
+	}()
+	for i := range events {
+		if err := r.sendOne(ctx, out, &events[i]); err != nil {
+			return err
+		}
+	}
+	return out.Flush(ctx)
+}
+
+func (r *round) sendOne(ctx context.Context, out *sink.Sink, e *Event) error {
+	origin := event.Origin{Committed: e.Committed}
+	if e.Record.Source.Shape == nil {
+		return out.Append(ctx, &e.Record, origin)
+	}
+	if e.Pieces.ID != 0 {
+		if err := r.lot.loadPieces(ctx, e); errors.Is(err, pgx.ErrNoRows) {
+			// It has just been discarded.
+			out.Refuse(event.Refusal{Record: e.Record, Reason: event.Behind}, origin)
+			return nil
+		} else if err != nil {
+			return err
+		}
+	}
+	record, err := r.mapper.Map(e.Record.Source)
+	e.Record.Source, e.Record.Headers = event.SourceRow{}, []event.Header{{Value: bytes.Clone(record.ID())}}
+	if err != nil {
+		out.Refuse(event.Refusal{Record: e.Record, Reason: event.UnusableRow, Detail: err.Error()}, origin)
+		return nil
+	}
+	return out.Append(ctx, record, origin)
 }
 
 // noteRefusal spares the rest of the round what waits behind the event, and reports whether it has a new reason.

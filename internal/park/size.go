@@ -41,7 +41,11 @@ func (s *sizeCheck) refused(e *Event) { s.refusedUnder[e.Position] = s.limits[e.
 
 func (s *sizeCheck) mayFit(ctx context.Context, c candidate) bool {
 	limit := s.limit(ctx, string(c.Topic))
-	return limit == 0 || c.Payload < limit || s.options.Kafka.Compression != "none" && s.refusedUnder[c.Position] != limit
+	// A row in pieces has yet to be mapped, and its record may be much smaller.
+	if _, tried := s.refusedUnder[c.Position]; c.PiecesSize > 0 {
+		return !tried || s.refusedUnder[c.Position] != limit
+	}
+	return limit == 0 || c.Payload < int64(limit) || s.options.Kafka.Compression != "none" && s.refusedUnder[c.Position] != limit
 }
 
 func (s *sizeCheck) limit(ctx context.Context, topic string) int {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/json"
-	"fmt"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -18,89 +17,141 @@ import (
 // Each write here is one statement. Between the statements of a pipeline no timeout of the server's runs,
 // so a leader that froze there would keep the lock for ever.
 
-// columns holds events as one array for each column of the table.
-type columns struct {
-	digests, ids, topics, keys, values, headers, sources [][]byte
-	recordTimes                                          []pgtype.Timestamptz
-	rules, placements                                    []int64
-	reasons, details                                     []string
-	committed                                            []time.Time
+// labels holds what the mapping and Kafka have said of some events, as one array for each column of the table.
+type labels struct {
+	ids, topics, keys [][]byte
+	valueSizes        []int64
+	reasons, details  []string
 }
 
-// unnestColumns takes the arrays of args, from $3 on.
-const unnestColumns = `unnest($3::bytea[], $4::bytea[], $5::bytea[], $6::bytea[], $7::bytea[], $8::bytea[], $9::json[],
-		$10::timestamptz[], $11::bigint[], $12::bigint[], $13::text[], $14::text[], $15::timestamptz[])
-	WITH ORDINALITY AS new (digest, event_id, topic, key, value, headers, source_row,
-		record_time, placement_rule, placement_value, reason, detail, committed_at, turn)`
+const (
+	labelNames  = "event_id, topic, key, value_size, reason, detail"
+	labelArrays = "@ids::bytea[], @topics::bytea[], @keys::bytea[], @value_sizes::bigint[], @reasons::text[], @details::text[]"
+)
 
-func (c *columns) args(first, second any) []any {
-	return []any{first, second, c.digests, c.ids, c.topics, c.keys, c.values, c.headers, c.sources,
-		c.recordTimes, c.rules, c.placements, c.reasons, c.details, c.committed}
-}
-
-func (c *columns) add(refusal *event.Refusal) error {
+func (l *labels) add(refusal *event.Refusal) {
 	record := &refusal.Record
-	headers, err := json.Marshal(record.Headers)
-	var source []byte
-	if err == nil && refusal.Source != nil {
-		source, err = json.Marshal(refusal.Source)
+	l.ids, l.topics, l.keys = append(l.ids, record.ID()), append(l.topics, append([]byte{}, record.Topic...)), append(l.keys, record.Key)
+	l.valueSizes = append(l.valueSizes, max(int64(len(record.Value)), refusal.Pieces.Size))
+	l.reasons, l.details = append(l.reasons, string(refusal.Reason)), append(l.details, postgres.Text(refusal.Detail))
+}
+
+func (l *Lot) args(labels *labels, more pgx.StrictNamedArgs) pgx.StrictNamedArgs {
+	more["relay"], more["mapping"] = l.cfg.Name, l.mapping
+	more["ids"], more["topics"], more["keys"] = labels.ids, labels.topics, labels.keys
+	more["value_sizes"], more["reasons"], more["details"] = labels.valueSizes, labels.reasons, labels.details
+	return more
+}
+
+// newRows holds the rest of some events that are being parked.
+type newRows struct {
+	labels
+	digests, columns, values [][]byte
+	piecesIDs, piecesSizes   []int64
+	committed                []time.Time
+	alertAt                  []pgtype.Timestamptz
+	// shape is that of the last row.
+	shape *event.Shape
+}
+
+func (n *newRows) add(refusal *event.Refusal) (err error) {
+	source := refusal.Record.Source
+	var columns []byte
+	if source.Shape == n.shape {
+		columns = n.columns[len(n.columns)-1]
+	} else if columns, err = json.Marshal(source.Shape.Columns); err != nil {
+		return err
 	}
-	topic, digest := append([]byte{}, record.Topic...), sha256.New()
-	for _, part := range [][]byte{topic, record.Key, record.Value, headers, source} {
-		_, _ = fmt.Fprintf(digest, "%t %d:", part == nil, len(part))
-		digest.Write(part)
-	}
-	c.digests, c.ids, c.topics = append(c.digests, digest.Sum(nil)), append(c.ids, record.ID()), append(c.topics, topic)
-	c.keys, c.values = append(c.keys, record.Key), append(c.values, record.Value)
-	c.headers, c.sources = append(c.headers, headers), append(c.sources, source)
-	c.recordTimes = append(c.recordTimes, pgtype.Timestamptz{Time: record.Timestamp, Valid: isPlausible(record.Timestamp)})
-	c.rules, c.placements = append(c.rules, int64(record.Placement.Rule)), append(c.placements, int64(record.Placement.Value))
-	c.reasons, c.details = append(c.reasons, string(refusal.Reason)), append(c.details, postgres.Text(refusal.Detail))
+	// The digest covers every column, so that only a second copy of the same row is taken for one.
+	values, digest := source.Values.Pack(), sha256.New()
+	digest.Write(values)
+	digest.Write(refusal.Pieces.Digest)
 	// A row read from the table brings its created_at, which can be infinite.
-	if !isPlausible(refusal.Committed) {
+	if year := refusal.Committed.Year(); year < 1970 || year > 9999 {
 		refusal.Committed = time.Now()
 	}
-	c.committed = append(c.committed, refusal.Committed)
-	return err
+	n.labels.add(refusal)
+	n.shape, n.digests, n.columns, n.values = source.Shape, append(n.digests, digest.Sum(nil)), append(n.columns, columns), append(n.values, values)
+	n.piecesIDs, n.piecesSizes = append(n.piecesIDs, refusal.Pieces.ID), append(n.piecesSizes, refusal.Pieces.Size)
+	n.committed, n.alertAt = append(n.committed, refusal.Committed), append(n.alertAt, pgtype.Timestamptz{Time: refusal.AlertAt, Valid: !refusal.AlertAt.IsZero()})
+	return nil
 }
 
-func isPlausible(moment time.Time) bool { return moment.Year() >= 1970 && moment.Year() <= 9999 }
+// sizeSQL is the size of a parked event before Postgres compresses it. It reads no value that is stored apart.
+const sizeSQL = `(length(topic)::bigint + coalesce(length(key), 0) + coalesce(length(row_columns), 0) + coalesce(length(row_values), 0)
+	+ coalesce(pieces_size, 0) + coalesce(length(value), 0) + coalesce(length(headers), 0))`
 
-// insertNew parks events in order, and returns those that were not parked already.
-func insertNew(ctx context.Context, db postgres.Querier, relay string, refusals []sink.Refusal, transaction int64) ([]*event.Refusal, error) {
-	var c columns
+// added is an event that was not parked already.
+type added struct {
+	*event.Refusal
+	size int64
+}
+
+// insertNew parks events in order. Of one that is parked already, it drops the second set of pieces.
+func (l *Lot) insertNew(ctx context.Context, db postgres.Querier, refusals []sink.Refusal, transaction int64) ([]added, error) {
+	var n newRows
 	byDigest := map[string]*event.Refusal{}
 	for i := range refusals {
-		if err := c.add(&refusals[i].Refusal); err != nil {
+		if err := n.add(&refusals[i].Refusal); err != nil {
 			return nil, err
 		}
-		byDigest[string(c.digests[i])] = &refusals[i].Refusal
+		byDigest[string(n.digests[i])] = &refusals[i].Refusal
 	}
-	const names = "digest, event_id, topic, key, value, headers, source_row, record_time, placement_rule, placement_value, reason, detail, committed_at"
-	rows, _ := db.Query(ctx, `INSERT INTO outbox_relay.parked (relay, transaction, `+names+`)
-		SELECT $1::text, nullif($2::bigint, 0), `+names+` FROM `+unnestColumns+` ORDER BY turn
-		ON CONFLICT (relay, digest) DO NOTHING RETURNING digest`, c.args(relay, transaction)...)
-	return pgx.CollectRows(rows, func(row pgx.CollectableRow) (*event.Refusal, error) {
+	const names = labelNames + ", digest, row_columns, row_values, committed_at, alert_at"
+	rows, _ := db.Query(ctx, `
+		WITH added AS (
+			INSERT INTO outbox_relay.parked (relay, transaction, mapping, pieces_id, pieces_size, `+names+`)
+			SELECT @relay::text, nullif(@transaction::bigint, 0), @mapping::bigint, nullif(pieces_id, 0), nullif(pieces_size, 0), `+names+`
+			FROM unnest(@pieces_ids::bigint[], @pieces_sizes::bigint[], `+labelArrays+`,
+			            @digests::bytea[], @columns::bytea[], @values::bytea[], @committed::timestamptz[], @alert_at::timestamptz[])
+			WITH ORDINALITY AS new (pieces_id, pieces_size, `+names+`, turn) ORDER BY turn
+			ON CONFLICT (relay, digest) DO NOTHING RETURNING digest, pieces_id, `+sizeSQL+` AS size
+		), spare AS (
+			DELETE FROM outbox_relay.parked_piece WHERE row_id = ANY (ARRAY(SELECT unnest(@pieces_ids::bigint[]) EXCEPT SELECT pieces_id FROM added))
+		), counted AS (
+			UPDATE outbox_relay.checkpoint SET parkings = parkings + 1 WHERE name = @relay AND @transaction <> 0
+		)
+		SELECT digest, size FROM added`, l.args(&n.labels, pgx.StrictNamedArgs{
+		"transaction": transaction, "pieces_ids": n.piecesIDs, "pieces_sizes": n.piecesSizes, "digests": n.digests,
+		"columns": n.columns, "values": n.values, "committed": n.committed, "alert_at": n.alertAt,
+	}))
+	return pgx.CollectRows(rows, func(row pgx.CollectableRow) (a added, err error) {
 		var digest []byte
-		err := row.Scan(&digest)
-		return byDigest[string(digest)], err
+		err = row.Scan(&digest, &a.size)
+		a.Refusal = byDigest[string(digest)]
+		return a, err
 	})
 }
 
-// rewrite stores events anew, each in its old place in line and under its old digest.
-func rewrite(ctx context.Context, db postgres.Querier, relay string, events []*Event) error {
-	var c columns
-	var positions []int64
-	for _, e := range events {
-		if err := c.add(&e.Refusal); err != nil {
-			return err
-		}
-		positions = append(positions, e.Position)
+// relabel stores the events' labels anew. Each keeps its place in line.
+func (l *Lot) relabel(ctx context.Context, db postgres.Querier, events []Event, labels *labels) error {
+	positions := make([]int64, len(events))
+	for i := range events {
+		positions[i] = events[i].Position
 	}
 	_, err := db.Exec(ctx, `UPDATE outbox_relay.parked
-		SET event_id = new.event_id, topic = new.topic, key = new.key, value = new.value, headers = new.headers,
-		    source_row = new.source_row, record_time = new.record_time, placement_rule = new.placement_rule,
-		    placement_value = new.placement_value, reason = new.reason, detail = new.detail
-		FROM `+unnestColumns+` WHERE relay = $1 AND position = ($2::bigint[])[turn] AND position = ANY ($2)`, c.args(relay, positions)...)
+		SET (mapping, `+labelNames+`) = (@mapping::bigint, new.event_id, new.topic, new.key, new.value_size, new.reason, new.detail)
+		FROM unnest(@positions::bigint[], `+labelArrays+`) AS new (place, `+labelNames+`)
+		WHERE relay = @relay AND position = place AND position = ANY (@positions)`, l.args(labels, pgx.StrictNamedArgs{"positions": positions}))
 	return err
+}
+
+// storeReasons notes why Kafka has refused the events this time.
+func (l *Lot) storeReasons(ctx context.Context, db postgres.Querier, events []*Event) error {
+	var positions []int64
+	var reasons, details []string
+	for _, e := range events {
+		positions, reasons, details = append(positions, e.Position), append(reasons, string(e.Reason)), append(details, postgres.Text(e.Detail))
+	}
+	_, err := db.Exec(ctx, `UPDATE outbox_relay.parked SET reason = new.reason, detail = new.detail
+		FROM unnest($2::bigint[], $3::text[], $4::text[]) AS new (place, reason, detail)
+		WHERE relay = $1 AND position = place AND position = ANY ($2)`, l.cfg.Name, positions, reasons, details)
+	return err
+}
+
+// deleteSQL starts a statement that deletes the parked events which meet a condition, with their pieces.
+// What follows can select the returned columns from gone.
+func deleteSQL(condition, returning string) string {
+	return `WITH gone AS (DELETE FROM outbox_relay.parked WHERE relay = $1 AND ` + condition + ` RETURNING pieces_id, ` + returning + `),
+		pieces AS (DELETE FROM outbox_relay.parked_piece WHERE row_id = ANY (ARRAY(SELECT pieces_id FROM gone WHERE pieces_id IS NOT NULL)))`
 }

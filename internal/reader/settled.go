@@ -30,37 +30,33 @@ func Settle(ctx context.Context, c *broker.Client, within time.Duration, partiti
 	return nil, nil, err
 }
 
-// LastCommitted waits until every transaction now open on a topic's partition 0 has ended, and returns the value of the
-// last committed record up to then, or nil. It reads backwards, so the length of the log does not matter.
-func LastCommitted(ctx context.Context, c *broker.Client, topic string) (value []byte, err error) {
+// Backwards visits the committed records of a topic's partition 0 between two offsets, in windows that go back from the
+// later one, so that the length of the log does not matter. It ends with the first window in which visit returns true.
+func Backwards(ctx context.Context, c *broker.Client, topic string, from, to int64, visit func(*Record) (bool, error)) error {
 	p := Partition{Topic: topic}
-	to, err := settledEnd(ctx, c, p)
-	if err != nil {
-		return nil, err
-	}
 	earliest, err := Earliest(ctx, c, p)
-	found := false
-	for window := int64(16); err == nil && !found && to > earliest[p]; window *= 8 {
-		from := max(to-window, earliest[p])
-		err = Range(ctx, c, p, from, to, func(record *Record) error {
-			value, found = record.Value, true
-			return nil
+	from, found := max(from, earliest[p]), false
+	for window := int64(16); err == nil && !found && to > from; window *= 8 {
+		start := max(to-window, from)
+		err = Range(ctx, c, p, start, to, func(record *Record) error {
+			wanted, err := visit(record)
+			found = found || wanted
+			return err
 		})
-		to = from
+		to = start
 	}
-	if err != nil {
-		return nil, err
-	}
-	return value, nil
+	return err
 }
 
-// settledEnd returns the partition's end once the last stable offset has reached it, however long that takes.
-func settledEnd(ctx context.Context, c *broker.Client, p Partition) (int64, error) {
+// StableEnd returns the last stable offset of a topic's partition 0. With settle, it first waits until every transaction
+// that is now open there has ended, however long that takes.
+func StableEnd(ctx context.Context, c *broker.Client, topic string, settle bool) (int64, error) {
 	// A topic that was just created takes a moment to reach every broker's metadata.
 	const creation = 5 * time.Second
+	p := Partition{Topic: topic}
 	for started, backoff := time.Now(), settling; ; {
 		switch stable, blocked, err := Settle(ctx, c, 0, p); {
-		case err == nil && len(blocked) == 0:
+		case err == nil && (len(blocked) == 0 || !settle):
 			return stable[p], nil
 		case err != nil && (!errors.Is(err, kafka.UnknownTopicOrPartition) || time.Since(started) > creation):
 			return 0, err

@@ -28,11 +28,11 @@ func (a *attempt) backfill(ctx context.Context, listing *table.Listing, conditio
 			return err
 		}
 	}
-	progress, shape := report.StartProgress("backfill", listing.Total), a.tableShape()
+	progress := report.StartProgress("backfill", listing.Total)
 	defer progress.Finish()
 	for {
 		count, err := listing.Next(ctx, func(row *table.Row) error {
-			return a.out.publish(ctx, shape, row.Values, event.Origin{Committed: row.Created})
+			return a.out.publishRead(ctx, row, event.Position{})
 		})
 		if err != nil {
 			return err

@@ -2,59 +2,97 @@ package relay
 
 import (
 	"context"
+	"errors"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+	"github.com/segmentio/kafka-go"
+
 	"github.com/outbox-relay/outbox-relay/internal/config"
+	"github.com/outbox-relay/outbox-relay/internal/event"
+	"github.com/outbox-relay/outbox-relay/internal/monitor"
+	"github.com/outbox-relay/outbox-relay/internal/park"
 	"github.com/outbox-relay/outbox-relay/internal/retry"
 	"github.com/outbox-relay/outbox-relay/internal/sink"
+	"github.com/outbox-relay/outbox-relay/internal/store"
+	"github.com/outbox-relay/outbox-relay/internal/topics"
 )
+
+// fencedPause lets a producer that has fenced this one commit. Two relays on one transactional id could otherwise
+// fence each other for ever, with neither leaving the mark by which the newer one knows to give way.
+const fencedPause = 3 * time.Second
 
 // deliver opens the sink, and feeds it until the attempt stops.
 func (a *attempt) deliver(ctx context.Context) error {
-	options := sink.Options{Client: a.kafka, Kafka: a.cfg.Kafka, TopicWait: a.cfg.Parking.TopicWait, Limits: &a.limits, Parker: a.lot, Observer: a.state}
-	var last sink.Mark
+	defer a.state.SetWaiting(monitor.OnKafka, "")
+	keeper, err := topics.NewKeeper(ctx, a.session, a.cfg, a.state)
+	if err != nil {
+		return err
+	}
+	options := sink.Options{
+		Client: a.kafka, Kafka: a.cfg.Kafka, TopicWait: a.cfg.Parking.TopicWait, Limits: &a.limits, Topics: keeper, Parker: a.lot,
+		Observer: a.state, Leased: a.session.Leased, Replicate: a.replicate,
+	}
+	var sent event.Position
 	if a.cfg.Kafka.Delivery == config.ExactlyOnce {
-		transactions, err := a.openTransactions(ctx)
-		if err != nil {
-			return err
-		}
-		options.Transactions, transactions.Committed, last = transactions, a.lot.Settle, transactions.Last
+		options.Transactions, sent, err = a.beginTerm(ctx)
+	} else {
+		err = a.lot.Settle(ctx, 0)
 	}
-	if err := a.lot.Settle(ctx, last.Transaction); err != nil {
+	mapper := park.NewMapper(a.cfg, a.table)
+	if err == nil {
+		err = a.lot.DropStrayPieces(ctx)
+	}
+	if err == nil {
+		err = a.lot.Remap(ctx, mapper)
+	}
+	if err != nil {
 		return err
 	}
-	if err := a.lot.Remap(ctx); err != nil {
-		return err
-	}
-	return sink.Run(ctx, options, func(ctx context.Context, live *sink.Sink) error {
+	// The offsets only help to notice a later loss, so a failure to store them does not matter.
+	defer func() { _ = keeper.Flush(context.WithoutCancel(ctx)) }()
+	err = sink.Run(ctx, options, func(ctx context.Context, live *sink.Sink) error {
 		if err := a.lot.Sync(ctx, live); err != nil {
 			return err
 		}
-		a.out = publisher{Sink: live, sent: last.Position}
+		router, err := a.table.Bind(a.table.Read())
+		if err != nil {
+			return err
+		}
+		live.AwaitStandby(a.server.SynchronousStandbys != "")
+		a.out = publisher{
+			Sink: live, lot: a.lot, tableShape: newShape(a.table.Read(), router),
+			mapper: park.NewMapper(a.cfg, a.table), rowLimit: a.cfg.Source.MaxRowSize, sent: sent,
+		}
 		a.state.WatchSink(func() time.Time { return live.Progress().Oldest })
 		defer a.state.WatchSink(nil)
-		return beside(ctx, a.follow, func(ctx context.Context) error { return a.lot.Retry(ctx, live, options) })
+		return beside(ctx, a.follow, park.NewRetrier(a.lot, mapper, live, options).Run,
+			func(ctx context.Context) error { return keeper.Serve(ctx, live.Repartition) },
+			func(ctx context.Context) error { return keeper.Survey(ctx, a.kafka, live.Repartition) },
+			func(ctx context.Context) error { return reportWaits(ctx, a.state, live, a.lot) })
 	})
+	if errors.Is(err, kafka.ProducerFenced) || errors.Is(err, kafka.InvalidProducerEpoch) {
+		_ = retry.Sleep(ctx, fencedPause)
+	}
+	return err
 }
 
-// openTransactions waits for Kafka under the lock, so that the WAL budget is kept meanwhile.
-func (a *attempt) openTransactions(ctx context.Context) (*sink.Transactions, error) {
-	ctx, cancel := a.untilStopping(ctx)
-	defer cancel()
-	for backoff := (retry.Backoff{Min: 50 * time.Millisecond, Max: time.Second}); ; {
-		transactions, err := sink.OpenTransactions(ctx, a.kafka, a.cfg.Kafka)
-		if err == nil {
-			// Had the lock passed on meanwhile, this relay would just have fenced the rightful leader.
-			return transactions, a.session.Ping(ctx)
+func (a *attempt) replicate(ctx context.Context) error {
+	return a.session.Do(ctx, func(ctx context.Context, conn *pgx.Conn) error { return store.Replicate(ctx, conn, a.cfg.Name) })
+}
+
+// reportWaits tells operators what keeps events from Kafka.
+func reportWaits(ctx context.Context, state *monitor.State, live *sink.Sink, lot *park.Lot) error {
+	defer state.SetWaiting(monitor.OnParking, "")
+	return retry.Every(ctx, watchInterval, func() error {
+		room := ""
+		if lot.Full() {
+			room = "room to park events: see `outbox-relay parked list`"
 		}
-		if isFatal(err) || ctx.Err() != nil {
-			return nil, err
-		}
-		a.failed(err)
-		if err := backoff.Wait(ctx); err != nil {
-			return nil, err
-		}
-	}
+		state.SetWaiting(monitor.OnParking, room)
+		state.SetWaiting(monitor.OnKafka, live.WaitingFor())
+		return nil
+	})
 }
 
 // follow reads the source. Once a snapshot of a tracked table is confirmed, the table can stand in for the slot.

@@ -2,15 +2,26 @@ package relay
 
 import (
 	"context"
+	"errors"
+	"fmt"
 
+	"github.com/outbox-relay/outbox-relay/internal/config"
 	"github.com/outbox-relay/outbox-relay/internal/event"
+	"github.com/outbox-relay/outbox-relay/internal/park"
 	"github.com/outbox-relay/outbox-relay/internal/route"
 	"github.com/outbox-relay/outbox-relay/internal/sink"
+	"github.com/outbox-relay/outbox-relay/internal/table"
 )
 
 // publisher is where rows from every source become records in the sink.
 type publisher struct {
 	*sink.Sink
+	lot *park.Lot
+	// tableShape is that of the rows which are read from the table.
+	tableShape *shape
+	// mapper serves the rows above rowLimit.
+	mapper   *park.Mapper
+	rowLimit config.Size
 	// events counts what the sink has taken.
 	events uint64
 	// sent is how far Kafka's own record says that exactly-once delivery has come.
@@ -19,25 +30,26 @@ type publisher struct {
 
 // shape is the columns of some rows, and the router for them.
 type shape struct {
-	columns []event.Column
-	router  *route.Router
+	*event.Shape
+	router *route.Router
 }
 
-func newShape(columns []event.Column, router *route.Router) *shape { return &shape{columns, router} }
+func newShape(columns []event.Column, router *route.Router) *shape {
+	return &shape{&event.Shape{Columns: columns}, router}
+}
 
 // publish routes a row and appends its record. An error means that the sink took nothing.
 func (p *publisher) publish(ctx context.Context, shape *shape, row event.Row, origin event.Origin) error {
 	if p.sent.Covers(origin) {
 		return nil
 	}
-	record, err := shape.router.Route(row)
-	if err == nil {
+	record, unusable := shape.router.Route(row)
+	record.Source = event.SourceRow{Shape: shape.Shape, Values: row}
+	var err error
+	if unusable == nil {
 		err = p.Append(ctx, record, origin)
-	} else {
-		err = p.Refuse(ctx, event.Refusal{
-			Record: record.Clone(), Committed: origin.Committed, Reason: event.UnusableRow, Detail: err.Error(),
-			Source: &event.SourceRow{Columns: shape.columns, Values: row.Clone()},
-		}, origin)
+	} else if err = p.AwaitRoom(ctx); err == nil {
+		p.Refuse(event.Refusal{Record: record.Clone(), Committed: origin.Committed, Reason: event.UnusableRow, Detail: unusable.Error()}, origin)
 	}
 	if err == nil {
 		p.events++
@@ -45,5 +57,36 @@ func (p *publisher) publish(ctx context.Context, shape *shape, row event.Row, or
 	return err
 }
 
-// tableShape is that of the rows which are read from the table.
-func (a *attempt) tableShape() *shape { return &shape{a.table.Mapped(), a.router} }
+// publishLarge parks a row that is above the limit, without holding it in memory. ctx ends only the wait for room.
+func (p *publisher) publishLarge(ctx context.Context, shape *shape, large *event.LargeRow, origin event.Origin) error {
+	if p.sent.Covers(origin) {
+		return nil
+	}
+	if err := p.AwaitRoom(ctx); err != nil {
+		return err
+	}
+	p.Push()
+	row, pieces, err := p.lot.StorePieces(context.WithoutCancel(ctx), large)
+	if err != nil {
+		return err
+	}
+	source := event.SourceRow{Shape: shape.Shape, Values: row}
+	tooLarge := &config.RowSizeError{Size: config.Size(large.Size), Limit: p.rowLimit}
+	record, err := p.mapper.Map(source)
+	if errors.Is(err, park.ErrKeyHidden) {
+		return fmt.Errorf("cannot park a row, as %w: %w", err, tooLarge)
+	}
+	record.Value, record.Source = nil, source
+	p.Refuse(event.Refusal{Record: record.Clone(), Committed: origin.Committed, Reason: event.TooLarge, Detail: tooLarge.Error(), Pieces: pieces}, origin)
+	p.events++
+	return nil
+}
+
+// publishRead publishes a row that was read from the table.
+func (p *publisher) publishRead(ctx context.Context, row *table.Row, position event.Position) error {
+	origin := event.Origin{Committed: row.Created, Position: position}
+	if row.Large != nil {
+		return p.publishLarge(ctx, p.tableShape, row.Large, origin)
+	}
+	return p.publish(ctx, p.tableShape, row.All, origin)
+}

@@ -108,11 +108,11 @@ func (s *scanner) saveScanned(ctx context.Context, change func(*store.Checkpoint
 func (s *scanner) publishScan(ctx context.Context, scan *table.Scan) error {
 	progress := report.StartProgress("publishing from the table", scan.Total)
 	defer progress.Finish()
-	shape, generation := s.tableShape(), s.row.get().Generation
+	generation := s.row.get().Generation
 	// Once markEvents are confirmed, so are the rows up to markSeq.
 	markEvents, markSeq, markedAt := s.out.events, scan.After, time.Now()
 	for left := scan.Total; left > 0; {
-		count, err := s.publishPage(ctx, scan, shape, generation)
+		count, err := s.publishPage(ctx, scan, generation)
 		if err != nil {
 			return err
 		}
@@ -138,7 +138,7 @@ func (s *scanner) publishScan(ctx context.Context, scan *table.Scan) error {
 	return s.out.Flush(ctx)
 }
 
-func (s *scanner) publishPage(ctx context.Context, scan *table.Scan, shape *shape, generation int64) (int, error) {
+func (s *scanner) publishPage(ctx context.Context, scan *table.Scan, generation int64) (int, error) {
 	if err := s.out.AwaitRoom(ctx); err != nil {
 		return 0, err
 	}
@@ -146,8 +146,7 @@ func (s *scanner) publishPage(ctx context.Context, scan *table.Scan, shape *shap
 	patience, cancel := context.WithTimeoutCause(ctx, stallLimit, errStalled)
 	defer cancel()
 	count, err := scan.Next(ctx, func(row *table.Row) error {
-		origin := event.Origin{Committed: row.Created, Position: event.Position{Generation: generation, Ordinal: row.Seq}}
-		return s.out.publish(patience, shape, row.Values, origin)
+		return s.out.publishRead(patience, row, event.Position{Generation: generation, Ordinal: row.Seq})
 	})
 	if errors.Is(err, errStalled) {
 		err = nil

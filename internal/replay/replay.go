@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"slices"
 	"strings"
 	"time"
 
@@ -37,7 +38,8 @@ type Options struct {
 // destination is a sink, or in a dry run nothing.
 type destination interface {
 	Append(ctx context.Context, record *event.Record, origin event.Origin) error
-	Refuse(ctx context.Context, refusal event.Refusal, origin event.Origin) error
+	AwaitRoom(ctx context.Context) error
+	Refuse(refusal event.Refusal, origin event.Origin)
 	Push()
 	Flush(ctx context.Context) error
 }
@@ -46,7 +48,9 @@ type job struct {
 	options  Options
 	router   *route.Router
 	filter   *filter
-	withheld map[string]bool
+	reader   *table.Reader
+	sent     sent
+	rowLimit config.Size
 	// forgotten is the time before which an inbox no longer knows an event.
 	forgotten time.Time
 	limiter   *rate.Limiter
@@ -64,7 +68,7 @@ func Run(ctx context.Context, cfg *config.Config, options Options) (Result, erro
 		return Result{}, err
 	}
 	j := &job{
-		options: options, withheld: sent.withheld, forgotten: time.Now().Add(-cfg.Inbox.Window),
+		options: options, sent: sent, rowLimit: cfg.Source.MaxRowSize, forgotten: time.Now().Add(-cfg.Inbox.Window),
 		result: Result{DryRun: options.DryRun, Topics: map[string]int64{}},
 	}
 	if j.router, err = sent.table.Router(); err != nil {
@@ -78,6 +82,7 @@ func Run(ctx context.Context, cfg *config.Config, options Options) (Result, erro
 		return Result{}, err
 	}
 	defer reader.Close()
+	j.reader = reader
 	listing, err := reader.List(ctx, strings.Join(append(j.filter.conditions, sent.condition), " AND "), "")
 	if err != nil {
 		return Result{}, err
@@ -98,11 +103,17 @@ func (j *job) deliver(ctx context.Context, cfg *config.Config, listing *table.Li
 		}
 		client := broker.NewClient(cfg.Kafka)
 		defer client.Close()
-		err = sink.Run(ctx, sink.Options{Client: client, Kafka: cfg.Kafka, TopicWait: cfg.Parking.TopicWait, Parker: refused},
+		err = sink.Run(ctx, sink.Options{
+			Client: client, Kafka: cfg.Kafka, TopicWait: cfg.Parking.TopicWait, Limits: &sink.Limits{}, Topics: j.sent.topics, Parker: refused,
+		},
 			func(ctx context.Context, out *sink.Sink) error { return j.publish(ctx, listing, out) })
 	}
 	j.result.settle(refused)
 	j.result.MissingIDs = j.filter.missing()
+	// A topic that the relay writes to may simply have no event in the selection.
+	j.result.UnknownTopics = slices.DeleteFunc(j.filter.emptyTopics(), func(name string) bool {
+		return cfg.Mapping().MayRouteTo(name) && j.sent.topics.Used(name) > 0
+	})
 	return err
 }
 
@@ -131,11 +142,21 @@ func (j *job) visit(ctx context.Context, row *table.Row, out destination) error 
 	if j.unreported++; j.unreported == progressRows {
 		j.push(out)
 	}
+	if row.Large != nil {
+		if err := j.reader.Abridge(row); err != nil {
+			return err
+		}
+	}
 	record, unusable := j.router.Route(row.Values)
+	reason := event.UnusableRow
+	if row.Large != nil {
+		reason, unusable = event.TooLarge, &config.RowSizeError{Size: config.Size(row.Large.Size), Limit: j.rowLimit}
+	}
 	if !j.filter.matches(record) {
 		return nil
 	}
-	if j.withheld[string(record.ID())] {
+	// An operator who names a discarded event means it.
+	if discarded, withheld := j.sent.withheld[string(record.ID())]; withheld && (!discarded || len(j.options.IDs) == 0) {
 		j.result.Withheld++
 		return nil
 	}
@@ -143,7 +164,11 @@ func (j *job) visit(ctx context.Context, row *table.Row, out destination) error 
 	j.count(record, row.Created)
 	origin := event.Origin{Committed: row.Created}
 	if unusable != nil {
-		return out.Refuse(ctx, event.Refusal{Record: record.Clone(), Reason: event.UnusableRow, Detail: unusable.Error()}, origin)
+		err := out.AwaitRoom(ctx)
+		if err == nil {
+			out.Refuse(event.Refusal{Record: record.Clone(), Reason: reason, Detail: unusable.Error()}, origin)
+		}
+		return err
 	}
 	if err := j.pace(ctx, out); err != nil {
 		return err
@@ -181,6 +206,6 @@ func (nowhere) Append(context.Context, *event.Record, event.Origin) error { retu
 func (nowhere) Push()                                                     {}
 func (nowhere) Flush(context.Context) error                               { return nil }
 
-func (n nowhere) Refuse(ctx context.Context, refusal event.Refusal, _ event.Origin) error {
-	return n.refused.Park(ctx, []sink.Refusal{{Refusal: refusal}}, 0)
-}
+func (nowhere) AwaitRoom(context.Context) error { return nil }
+
+func (n nowhere) Refuse(refusal event.Refusal, _ event.Origin) { n.refused.note(&refusal) }

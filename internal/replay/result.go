@@ -5,7 +5,9 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
+	"github.com/outbox-relay/outbox-relay/internal/event"
 	"github.com/outbox-relay/outbox-relay/internal/report"
 	"github.com/outbox-relay/outbox-relay/internal/sink"
 )
@@ -24,9 +26,11 @@ type Result struct {
 	// BeyondInboxWindow counts the events that an inbox may no longer know for repeats.
 	BeyondInboxWindow int64 `json:"beyond_inbox_window"`
 	// MissingIDs were asked for and not replayed.
-	MissingIDs []string  `json:"missing_ids,omitempty"`
-	Refused    int64     `json:"refused"`
-	Refusals   []Refusal `json:"first_refusals,omitempty"`
+	MissingIDs []string `json:"missing_ids,omitempty"`
+	// UnknownTopics were asked for, and neither a selected row nor the relay has had an event for them.
+	UnknownTopics []string  `json:"unknown_topics,omitempty"`
+	Refused       int64     `json:"refused"`
+	Refusals      []Refusal `json:"first_refusals,omitempty"`
 }
 
 // Refusal is an event that could not be published.
@@ -44,6 +48,9 @@ func (r Result) Failure() error {
 		return fmt.Errorf("%d events could not be replayed: remove the cause that is listed, and replay them again", r.Refused)
 	case len(r.MissingIDs) > 0:
 		return fmt.Errorf("%d ids were not replayed: `outbox-relay find ID` tells where an event is", len(r.MissingIDs))
+	case len(r.UnknownTopics) > 0:
+		return fmt.Errorf("no sent and selected row maps to the topic %s: --topic takes the topic that the config gives an event, "+
+			"and --to-topic another to publish to", strings.Join(r.UnknownTopics, " or "))
 	default:
 		return nil
 	}
@@ -86,13 +93,17 @@ type refusals struct {
 }
 
 func (r *refusals) Park(_ context.Context, refused []sink.Refusal, _ int64) error {
-	for _, refusal := range refused {
-		r.byTopic[refusal.Record.Topic]++
-		if len(r.first) < listed {
-			r.first = append(r.first, Refusal{string(refusal.Record.ID()), refusal.Record.Topic, string(refusal.Reason), refusal.Detail})
-		}
+	for i := range refused {
+		r.note(&refused[i].Refusal)
 	}
 	return nil
+}
+
+func (r *refusals) note(refusal *event.Refusal) {
+	r.byTopic[refusal.Record.Topic]++
+	if len(r.first) < listed {
+		r.first = append(r.first, Refusal{string(refusal.Record.ID()), refusal.Record.Topic, string(refusal.Reason), refusal.Detail})
+	}
 }
 
 // settle takes the refused events out of the counts of those handed to the sink.

@@ -50,8 +50,10 @@ func ReadIDs(in io.Reader) (ids []string, err error) {
 
 // filter is a Selection bound to a table. The conditions only spare the server work; matches decides.
 type filter struct {
-	conditions   []string
-	keys, topics map[string]bool
+	conditions []string
+	keys       map[string]bool
+	// topics says of each wanted topic whether a row has matched it.
+	topics map[string]bool
 	// ids says of each wanted id whether it has been replayed.
 	ids map[string]bool
 }
@@ -59,7 +61,7 @@ type filter struct {
 func (s Selection) bind(cfg *config.Config, t *table.Table, router *route.Router) (*filter, error) {
 	f := &filter{keys: map[string]bool{}, topics: map[string]bool{}, ids: map[string]bool{}}
 	for _, topic := range s.Topics {
-		f.topics[topic] = true
+		f.topics[topic] = false
 	}
 	if err := f.bindTimes(s, t); err != nil {
 		return nil, err
@@ -105,10 +107,15 @@ func (f *filter) bindKeys(typed []string, t *table.Table, router *route.Router) 
 }
 
 func (f *filter) matches(record *event.Record) bool {
-	_, wanted := f.ids[string(record.ID())]
-	return (len(f.ids) == 0 || wanted) &&
+	_, wantedID := f.ids[string(record.ID())]
+	_, wantedTopic := f.topics[record.Topic]
+	matches := (len(f.ids) == 0 || wantedID) &&
 		(len(f.keys) == 0 || record.Key != nil && f.keys[string(record.Key)]) &&
-		(len(f.topics) == 0 || f.topics[record.Topic])
+		(len(f.topics) == 0 || wantedTopic)
+	if matches && wantedTopic {
+		f.topics[record.Topic] = true
+	}
+	return matches
 }
 
 func (f *filter) replayed(id []byte) {
@@ -118,12 +125,17 @@ func (f *filter) replayed(id []byte) {
 }
 
 // missing lists the wanted ids that were not replayed.
-func (f *filter) missing() (ids []string) {
-	for id, replayed := range f.ids {
-		if !replayed {
-			ids = append(ids, id)
+func (f *filter) missing() []string { return unmet(f.ids) }
+
+// emptyTopics lists the wanted topics that no row has matched.
+func (f *filter) emptyTopics() []string { return unmet(f.topics) }
+
+func unmet(wanted map[string]bool) (names []string) {
+	for name, met := range wanted {
+		if !met {
+			names = append(names, name)
 		}
 	}
-	slices.Sort(ids)
-	return ids
+	slices.Sort(names)
+	return names
 }

@@ -10,13 +10,16 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
 	"github.com/outbox-relay/outbox-relay/internal/store"
 	"github.com/outbox-relay/outbox-relay/internal/table"
+	"github.com/outbox-relay/outbox-relay/internal/topics"
 )
 
 // sent names the rows that may be replayed: those that meet the condition, less the withheld ids.
 type sent struct {
 	table     *table.Table
 	condition string
-	withheld  map[string]bool
+	// withheld is false for an id that is parked, and true for one that was only discarded.
+	withheld map[string]bool
+	topics   *topics.Memory
 }
 
 func findSent(ctx context.Context, cfg *config.Config) (sent, error) {
@@ -38,7 +41,11 @@ func findSent(ctx context.Context, cfg *config.Config) (sent, error) {
 	}
 	// An event is parked before the checkpoint passes it, so this must be read second.
 	withheld, err := withheldIDs(ctx, conn, cfg.Name)
-	return sent{t, t.SentSQL(row.Snapshot, row.HighSeq), withheld}, err
+	if err != nil {
+		return sent{}, err
+	}
+	known, err := topics.Load(ctx, conn, cfg, nil)
+	return sent{t, t.SentSQL(row.Snapshot, row.HighSeq), withheld, known}, err
 }
 
 func loadCheckpoint(ctx context.Context, conn *pgx.Conn, name string, t *table.Table) (*store.Checkpoint, error) {
@@ -61,12 +68,14 @@ func loadCheckpoint(ctx context.Context, conn *pgx.Conn, name string, t *table.T
 
 // withheldIDs goes by the id alone, since a change of the mapping may have given an event another topic.
 func withheldIDs(ctx context.Context, conn *pgx.Conn, name string) (map[string]bool, error) {
-	rows, _ := conn.Query(ctx, `SELECT event_id FROM outbox_relay.parked WHERE relay = $1
-		UNION ALL SELECT event_id FROM outbox_relay.discarded WHERE relay = $1`, name)
+	rows, _ := conn.Query(ctx, `SELECT event_id, bool_and(discarded) FROM (
+		SELECT event_id, false AS discarded FROM outbox_relay.parked WHERE relay = $1
+		UNION ALL SELECT event_id, true FROM outbox_relay.discarded WHERE relay = $1) ids GROUP BY event_id`, name)
 	var id []byte
+	var discarded bool
 	withheld := map[string]bool{}
-	_, err := pgx.ForEachRow(rows, []any{&id}, func() error {
-		withheld[string(id)] = true
+	_, err := pgx.ForEachRow(rows, []any{&id, &discarded}, func() error {
+		withheld[string(id)] = discarded
 		return nil
 	})
 	if err != nil {

@@ -12,40 +12,48 @@ import (
 
 	"github.com/outbox-relay/outbox-relay/internal/batch"
 	"github.com/outbox-relay/outbox-relay/internal/broker"
+	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
 	"github.com/outbox-relay/outbox-relay/internal/config"
 	"github.com/outbox-relay/outbox-relay/internal/retry"
 )
 
 // Transactions is the right to write under a transactional id. It serves one Sink.
 type Transactions struct {
-	// Last is the mark of the last committed transaction, or zero.
-	Last Mark
-	// Committed is called after a transaction during which events were parked.
-	Committed func(ctx context.Context, transaction int64) error
+	// Writer goes into each mark. Set it, and Parked, before the sink starts.
+	Writer checkpoint.Writer
+	Parked ParkedInTransactions
 
 	// id is the transactional id, and the name of the position topic.
 	id, coordinator string
 	producer        batch.Producer
+	timeout         time.Duration
 }
 
-// OpenTransactions fences every earlier producer of the relay, then reads where the last one got to.
+// ParkedInTransactions ties parked events to the Kafka transactions that pass over them.
+type ParkedInTransactions interface {
+	// Parkings counts the calls of Park that the database has stored, ever.
+	Parkings() int64
+	// Settle is called after a transaction during which events were parked.
+	Settle(ctx context.Context, transaction int64) error
+}
+
+// OpenTransactions fences every earlier producer of the transactional id.
 // Call it only while holding the lock, and check afterwards that the lock is still held.
-func OpenTransactions(ctx context.Context, client *broker.Client, settings config.Kafka) (*Transactions, error) {
+func OpenTransactions(ctx context.Context, client *broker.Client, settings config.Kafka, limits *Limits) (*Transactions, error) {
 	t := &Transactions{id: settings.PositionTopic}
 	if err := createPositionTopic(ctx, client, settings); err != nil {
 		return nil, fmt.Errorf("create the position topic %s: %w", t.id, err)
 	}
-	err := t.callCoordinator(ctx, client, func() (err error) {
-		t.producer, err = initProducer(ctx, client, t.coordinator, t.id)
-		return err
-	})
-	if err != nil {
-		return nil, err
+	for {
+		_, t.timeout = limits.transactionLimits()
+		err := t.callCoordinator(ctx, client, func() (err error) {
+			t.producer, err = initProducer(ctx, client, t.coordinator, t.id, t.timeout)
+			return err
+		})
+		if !errors.Is(err, kafka.InvalidTransactionTimeout) || !limits.timeoutRefused() {
+			return t, err
+		}
 	}
-	if t.Last, err = readMark(ctx, client, t.id); err != nil {
-		return nil, err
-	}
-	return t, nil
 }
 
 // add returns the topics that are missing or forbidden, if there are any.

@@ -42,7 +42,7 @@ func (s *Sink) isHeld(record *event.Record, ordinal uint64) bool {
 func (s *Sink) divert(record *event.Record, ordinal uint64, committed int64) bool {
 	held := s.isHeld(record, ordinal)
 	if held {
-		s.refuse(record, ordinal, committed, cause{event.Behind, "an earlier event of its key is parked"})
+		s.refuse(record, ordinal, committed, cause{reason: event.Behind, detail: "an earlier event of its key is parked"})
 	}
 	return held
 }

@@ -17,6 +17,8 @@ const batchLimit = 1_000_000
 type topic struct {
 	name  string
 	lanes []*lane
+	// Keys are placed among the first keyed lanes.
+	keyed int
 	// unplaced holds records while the partitions are unknown or changing. It has no leader.
 	unplaced *lane
 	placing  bool
@@ -53,6 +55,10 @@ type lane struct {
 	inFlight bool
 	// unsure is set once a send of wire may have been written.
 	unsure bool
+	// unanswered counts the requests in a row that carried the first batch and got no answer.
+	unanswered int
+	// floor is an offset that the partition had reached before wire was first sent.
+	floor int64
 	// blocked lasts from a failure until fresh metadata.
 	blocked bool
 	// Batches that start below sweepBelow may hold later events of a key that was refused.
@@ -78,19 +84,23 @@ func (s *Sink) topic(name string) *topic {
 
 // place queues a record in the lane of its partition.
 func (s *Sink) place(t *topic, record *event.Record, ordinal uint64, committed int64) {
+	if t.gone != nil && time.Since(t.refreshed) > topicGrace {
+		t.gone = nil
+		s.markStale(t)
+	}
 	switch {
 	case t.gone != nil:
 		s.refuse(record, ordinal, committed, *t.gone)
 	case !t.placing:
 		s.enqueue(t.unplaced, record, ordinal, committed)
 	default:
-		partition, fixed := record.Placement.Partition(len(t.lanes))
+		partition, fixed := record.Placement.Partition(t.keyed)
 		if !fixed {
 			partition = t.spread % len(t.lanes)
 		}
 		if partition >= len(t.lanes) {
 			detail := fmt.Sprintf("partition %d does not exist: the topic has %d", partition, len(t.lanes))
-			s.refuse(record, ordinal, committed, cause{event.InvalidRecord, detail})
+			s.refuse(record, ordinal, committed, cause{reason: event.InvalidRecord, detail: detail})
 			return
 		}
 		s.enqueue(t.lanes[partition], record, ordinal, committed)
@@ -100,7 +110,7 @@ func (s *Sink) place(t *topic, record *event.Record, ordinal uint64, committed i
 func (s *Sink) enqueue(l *lane, record *event.Record, ordinal uint64, committed int64) {
 	if open := l.filling; open != nil {
 		before := open.Footprint()
-		if open.Add(record, ordinal, committed, l.topic.limit) {
+		if !s.separates(open.Entries()[0].Ordinal, ordinal) && open.Add(record, ordinal, committed, s.batchLimit(l)) {
 			s.buffered += open.Footprint() - before
 			return
 		}
@@ -109,7 +119,7 @@ func (s *Sink) enqueue(l *lane, record *event.Record, ordinal uint64, committed 
 	}
 	// Room that a batch reserves counts as used, so a few empty ones must not take all that is left.
 	l.filling = batch.New(min(l.sizeHint, (int(s.options.Kafka.BufferSize)-s.buffered)/16))
-	l.filling.Add(record, ordinal, committed, l.topic.limit)
+	l.filling.Add(record, ordinal, committed, s.batchLimit(l))
 	l.batches = append(l.batches, l.filling)
 	s.buffered += l.filling.Footprint()
 	s.busy[l] = struct{}{}
@@ -126,19 +136,27 @@ func (l *lane) close() {
 	}
 }
 
+func (l *lane) closeFirst() {
+	if l.batches[0] == l.filling {
+		l.close()
+	}
+}
+
+func (s *Sink) batchLimit(l *lane) int {
+	return min(l.topic.limit, s.requestLimit-requestOverhead-partitionOverhead)
+}
+
 // replaceFirst puts other batches, or none, in the place of the lane's first.
 func (s *Sink) replaceFirst(l *lane, with ...*batch.Batch) {
 	old := l.batches[0]
-	if old == l.filling {
-		l.close()
-	}
+	l.closeFirst()
 	s.buffered -= old.Footprint()
 	old.Release()
 	for _, b := range with {
 		s.buffered += b.Footprint()
 	}
 	l.batches = slices.Replace(l.batches, 0, 1, with...)
-	l.wire, l.unsure = nil, false
+	l.wire, l.unsure, l.unanswered = nil, false, 0
 	if len(l.batches) == 0 {
 		delete(s.busy, l)
 	}
@@ -152,7 +170,7 @@ func (s *Sink) regroupFirst(l *lane, perBatch int, keep func(batch.Entry, *event
 		if !keep(entry, record) {
 			continue
 		}
-		for open == nil || len(open.Entries()) == perBatch || !open.Add(record, entry.Ordinal, entry.Committed, l.topic.limit) {
+		for open == nil || len(open.Entries()) == perBatch || !open.Add(record, entry.Ordinal, entry.Committed, s.batchLimit(l)) {
 			open = batch.New(0)
 			groups = append(groups, open)
 		}

@@ -3,7 +3,6 @@ package sink
 import (
 	"errors"
 	"fmt"
-	"log/slog"
 	"math"
 	"time"
 
@@ -29,16 +28,21 @@ func (s *Sink) settle(shipments []shipment, response *produce.Response, sendErr 
 				if t == nil || uint(answer.Partition) >= uint(len(t.lanes)) || !t.lanes[answer.Partition].inFlight {
 					return fmt.Errorf("the broker answered for %s/%d, which was not sent", answers.Topic, answer.Partition)
 				}
-				if err := s.settleLane(t.lanes[answer.Partition], kafka.Error(answer.ErrorCode), now); err != nil {
+				if err := s.settleLane(t.lanes[answer.Partition], kafka.Error(answer.ErrorCode), answer.BaseOffset, now); err != nil {
 					return err
 				}
 			}
 		}
 	}
+	size := requestOverhead
 	for _, sent := range shipments {
-		if l := sent.lane; l.inFlight {
-			l.inFlight, l.unsure = false, true
-			s.retryLater(l, sendErr)
+		size += len(sent.wire) + partitionOverhead
+	}
+	for _, sent := range shipments {
+		if sent.lane.inFlight {
+			if err := s.settleUnanswered(sent.lane, sendErr, size, len(shipments) == 1); err != nil {
+				return err
+			}
 		}
 		// Its leader may have changed meanwhile.
 		s.wakeSender(sent.lane)
@@ -46,27 +50,57 @@ func (s *Sink) settle(shipments []shipment, response *produce.Response, sendErr 
 	return nil
 }
 
-func (s *Sink) settleLane(l *lane, code kafka.Error, now time.Time) error {
+// A broker that finds a request too large hangs up. So does one that restarts, but not again and again.
+const shrinkAfter, splitAfter = 2, 4
+
+// settleUnanswered makes sure that a request which keeps failing is not sent again as it is.
+func (s *Sink) settleUnanswered(l *lane, err error, requestSize int, alone bool) error {
 	l.inFlight = false
+	if errors.Is(err, errLeaseLapsed) {
+		s.block(l)
+		return nil
+	}
+	s.retryLater(l, err)
+	if errors.Is(err, broker.ErrUnsent) {
+		return nil
+	}
+	l.unsure = true
+	if l.unanswered++; l.unanswered < shrinkAfter || requestSize <= smallestLimit {
+		return nil
+	}
+	s.options.Limits.requestFailed(requestSize, time.Now())
+	if !alone || l.unanswered < splitAfter {
+		return nil
+	}
+	if len(l.batches[0].Entries()) == 1 {
+		s.options.Limits.recordFailed(l.batches[0].Size())
+	}
+	// The batch is now above the limits, so it is split or refused before its next send.
+	return s.abandonWire(l)
+}
+
+func (s *Sink) settleLane(l *lane, code kafka.Error, offset int64, now time.Time) error {
+	l.inFlight, l.unanswered = false, 0
 	switch code {
 	case 0, kafka.DuplicateSequenceNumber:
-		s.confirm(l, now)
+		s.confirm(l, offset, now)
 	case kafka.MessageSizeTooLarge, kafka.RecordListTooLarge:
 		size := l.batches[0].Size()
 		if len(l.batches[0].Entries()) > 1 {
 			l.topic.limit = min(l.topic.limit, size/2)
 		}
 		detail := fmt.Sprintf("%d bytes exceed the topic's max.message.bytes: raise it", len(l.wire)-4)
-		return s.isolate(l, cause{event.TooLarge, detail})
+		return s.isolate(l, cause{reason: event.TooLarge, detail: detail})
 	case kafka.InvalidRecord, kafka.InvalidTimestamp, kafka.InvalidTopic:
-		return s.isolate(l, cause{event.InvalidRecord, code.Title() + ": " + rejectionHints[code]})
+		return s.isolate(l, cause{reason: event.InvalidRecord, detail: code.Title() + ": " + rejectionHints[code]})
 	case kafka.TopicAuthorizationFailed:
 		return s.forbidden(l, now)
 	case kafka.OutOfOrderSequenceNumber:
-		// With one batch in flight, the broker's last sequence can differ from ours only if it lost what it confirmed.
-		slog.Error("a broker has forgotten writes that it confirmed: check for an unclean election, then run audit",
-			"topic", l.topic.name, "partition", l.partition)
-		s.options.Observer.WritesForgotten()
+		// With one batch in flight, the broker's last sequence differs from ours only if it has lost writes, or has
+		// forgotten an idle producer, as Redpanda does. Only a loss comes with a failure. Otherwise the offsets will tell.
+		if l.unsure {
+			s.options.Topics.Lost(l.topic.name, l.partition)
+		}
 		return s.renewProducer(l, code)
 	case kafka.UnknownProducerId, kafka.InvalidProducerEpoch, kafka.ProducerFenced,
 		kafka.InvalidProducerIDMapping, kafka.InvalidTransactionState:
@@ -84,10 +118,14 @@ var rejectionHints = map[kafka.Error]string{
 	kafka.InvalidTopic:     "Kafka does not let producers write to this topic",
 }
 
-func (s *Sink) confirm(l *lane, now time.Time) {
+func (s *Sink) confirm(l *lane, offset int64, now time.Time) {
 	entries, t := l.batches[0].Entries(), l.topic
 	if !s.isPositionTopic(t) {
-		s.observe(entries, now.UnixMicro())
+		s.unreported.add(entries)
+		s.noteOffset(l, offset, len(entries))
+	}
+	if s.options.Transactions == nil {
+		s.unreported.report(s.options.Observer, now)
 	}
 	l.sequence = (l.sequence + int32(len(entries))) & math.MaxInt32
 	s.replaceFirst(l)
@@ -99,30 +137,25 @@ func (s *Sink) confirm(l *lane, now time.Time) {
 		}
 	}
 	if len(s.stale) == 0 {
+		s.trouble.waitingFor = ""
 		s.trouble.Cleared("Kafka takes events again")
 	}
 }
 
-func (s *Sink) observe(entries []batch.Entry, now int64) {
-	for start, i := 0, 1; i <= len(entries); i++ {
-		if i == len(entries) || entries[i].Committed != entries[start].Committed {
-			s.options.Observer.Published(i-start, time.Duration(now-entries[start].Committed)*time.Microsecond)
-			start = i
-		}
+// noteOffset takes the offset at which a batch was written, or -1 if the broker did not say.
+func (s *Sink) noteOffset(l *lane, offset int64, records int) {
+	if offset < 0 {
+		return
 	}
+	if offset < l.floor {
+		s.options.Topics.Lost(l.topic.name, l.partition)
+	}
+	s.options.Topics.Confirmed(l.topic.name, l.partition, offset+int64(records))
 }
 
 func (s *Sink) retryLater(l *lane, err error) {
 	s.noteTrouble(err)
 	s.block(l)
-}
-
-func (s *Sink) noteTrouble(err error) {
-	if errors.Is(err, broker.ErrAuthentication) {
-		s.trouble.Failed(slog.LevelError, "authentication to Kafka failed; retrying", err)
-	} else {
-		s.trouble.Failed(slog.LevelWarn, "Kafka does not take events; retrying", err)
-	}
 }
 
 // isolate halves a rejected batch until the record at fault stands alone, and refuses that one.
@@ -140,10 +173,10 @@ func (s *Sink) isolate(l *lane, why cause) error {
 
 func (s *Sink) forbidden(l *lane, now time.Time) error {
 	why := topicCause(l.topic.name, kafka.TopicAuthorizationFailed)
-	if s.waitedOut(l.topic, now) {
+	if s.waitedOut(l.topic, &why, now) {
 		return s.refuseFirst(l, why)
 	}
-	s.retryLater(l, errors.New(why.detail))
+	s.retryLater(l, fmt.Errorf("%s: %w", why.detail, kafka.TopicAuthorizationFailed))
 	return nil
 }
 

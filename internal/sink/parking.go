@@ -13,8 +13,8 @@ import (
 const (
 	// refusalOverhead is roughly the memory that a refusal takes besides its key and value.
 	refusalOverhead = 384
-	// parkBatch bounds one call of the Parker.
-	parkBatch = 1000
+	// These bound one call of the Parker.
+	parkEvents, parkBytes = 1000, 4 << 20
 )
 
 // Parker keeps the events that Kafka will not take.
@@ -30,13 +30,13 @@ type Refusal struct {
 	Ordinal uint64
 }
 
+// footprint counts a row that is stored in pieces whole, so that such rows do not pile up in Postgres while parking is full.
 func (r *Refusal) footprint() int {
-	size := refusalOverhead + len(r.Record.Key) + len(r.Record.Value)
-	for _, header := range r.Record.Headers {
-		size += len(header.Value)
-	}
-	if r.Source != nil {
-		size += r.Source.Values.Size()
+	size := refusalOverhead + r.Record.Size() + int(r.Pieces.Size)
+	for _, value := range r.Record.Source.Values {
+		if !r.Record.HasValue(value) {
+			size += len(value)
+		}
 	}
 	return size
 }
@@ -44,6 +44,9 @@ func (r *Refusal) footprint() int {
 type cause struct {
 	reason event.Reason
 	detail string
+	// creating is set for a topic that the relay has just made, and alertAt as in event.Refusal.
+	creating bool
+	alertAt  time.Time
 }
 
 type parking struct {
@@ -53,20 +56,16 @@ type parking struct {
 	refusals []Refusal
 }
 
-// Refuse takes an event that could not be made into a record, in its turn. It blocks as Append does.
-func (s *Sink) Refuse(ctx context.Context, refusal event.Refusal, origin event.Origin) error {
+// Refuse takes an event that could not be made into a record, in its turn. Call AwaitRoom first.
+func (s *Sink) Refuse(refusal event.Refusal, origin event.Origin) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if err := s.awaitRoom(ctx); err != nil {
-		return err
-	}
-	s.queueRefusal(Refusal{refusal, s.take(origin)})
-	return nil
+	s.queueRefusal(Refusal{refusal, s.take(&refusal.Record, origin)})
 }
 
 func (s *Sink) refuse(record *event.Record, ordinal uint64, committed int64, why cause) {
 	s.queueRefusal(Refusal{
-		event.Refusal{Record: record.Clone(), Committed: time.UnixMicro(committed), Reason: why.reason, Detail: why.detail},
+		event.Refusal{Record: record.Clone(), Committed: time.UnixMicro(committed), Reason: why.reason, Detail: why.detail, AlertAt: why.alertAt},
 		ordinal,
 	})
 }
@@ -88,12 +87,16 @@ func (s *Sink) refuseFirst(l *lane, why cause) error {
 	if err := s.abandonWire(l); err != nil {
 		return err
 	}
+	s.refuseUnsent(l, why)
+	return nil
+}
+
+func (s *Sink) refuseUnsent(l *lane, why cause) {
 	for entry, record := range l.batches[0].Records(l.topic.name) {
 		s.refuse(record, entry.Ordinal, entry.Committed, why)
 	}
 	s.replaceFirst(l)
 	l.sweepBelow = s.appended
-	return nil
 }
 
 func (s *Sink) refusalsBelow(ordinal uint64) int {
@@ -110,7 +113,11 @@ func (s *Sink) parkable() int {
 	if s.options.Transactions != nil {
 		below = min(below, s.sendBelow)
 	}
-	return min(s.refusalsBelow(below), parkBatch)
+	count, ready := 0, min(s.refusalsBelow(below), parkEvents)
+	for size := 0; count < ready && size < parkBytes; count++ {
+		size += s.refusals[count].footprint()
+	}
+	return count
 }
 
 func (s *Sink) parkRefusals(ctx context.Context) error {

@@ -5,36 +5,53 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/segmentio/kafka-go"
 
 	"github.com/outbox-relay/outbox-relay/internal/broker"
+	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
 	"github.com/outbox-relay/outbox-relay/internal/config"
 	"github.com/outbox-relay/outbox-relay/internal/event"
 	"github.com/outbox-relay/outbox-relay/internal/reader"
 )
 
-const positionFormat = 1
-
-// Mark is the record that each transaction writes to the position topic.
-type Mark struct {
-	Format int `json:"format"`
-	event.Position
-	// Transaction names the Kafka transaction, for the events that were parked during it.
-	Transaction int64 `json:"transaction"`
-}
-
-// readMark returns the last committed mark, or zero.
-func readMark(ctx context.Context, client *broker.Client, topic string) (mark Mark, err error) {
-	value, err := reader.LastCommitted(ctx, client, topic)
-	if err != nil {
-		return mark, fmt.Errorf("read the position in %s: %w", topic, err)
+// ReadMarks returns what the position topic holds for a database whose last term is the stored one.
+// After OpenTransactions, set fenced: it then waits for the fenced producer's transaction to end.
+func ReadMarks(ctx context.Context, client *broker.Client, topic string, stored checkpoint.Term, fenced bool) (marks checkpoint.Marks, err error) {
+	if marks.End, err = reader.StableEnd(ctx, client, topic, fenced); err != nil {
+		return marks, fmt.Errorf("read the position in %s: %w", topic, err)
 	}
-	if value != nil && (json.Unmarshal(value, &mark) != nil || mark.Format != positionFormat) {
-		return mark, config.Errorf("topic %s holds something other than a position that this release can read: "+
-			"upgrade the relay, or set kafka.position_topic to a topic of its own", topic)
+	last := func(from int64, wanted func(checkpoint.Mark) bool) (*checkpoint.Mark, error) {
+		var found *checkpoint.Mark
+		err := reader.Backwards(ctx, client, topic, from, marks.End, func(record *reader.Record) (bool, error) {
+			mark := checkpoint.Mark{Offset: record.Offset}
+			if record.Value == nil {
+				return false, nil
+			}
+			if json.Unmarshal(record.Value, &mark) != nil || mark.Format != checkpoint.MarkFormat {
+				return false, config.Errorf("topic %s holds something other than a position that this release can read: "+
+					"upgrade the relay, or set kafka.position_topic to a topic of its own", topic)
+			}
+			if wanted(mark) {
+				found = &mark
+			}
+			return found != nil, nil
+		})
+		if err != nil && !config.IsMistake(err) {
+			err = fmt.Errorf("read the position in %s: %w", topic, err)
+		}
+		return found, err
 	}
-	return mark, nil
+	own := func(mark checkpoint.Mark) bool { return mark.Writer == stored.Writer }
+	switch marks.Last, err = last(0, func(checkpoint.Mark) bool { return true }); {
+	case marks.Last == nil:
+	case own(*marks.Last):
+		marks.Own = marks.Last
+	case stored.Topic == topic:
+		marks.Own, err = last(stored.Offset, own)
+	}
+	return marks, err
 }
 
 // createPositionTopic looks first, so that a relay without the right to create topics can use one made for it.
@@ -48,8 +65,7 @@ func createPositionTopic(ctx context.Context, client *broker.Client, settings co
 		if !errors.Is(found[name].Err, kafka.UnknownTopicOrPartition) {
 			return found[name].Err
 		}
-		configs := map[string]string{"cleanup.policy": "compact", "segment.bytes": "16777216"}
-		if err := client.CreateTopic(ctx, name, 1, settings.TopicReplicationFactor, configs); err != nil {
+		if err := client.Create(ctx, broker.PositionTopic(settings)); err != nil {
 			return err
 		}
 		if err := backoff.Wait(ctx); err != nil {
@@ -62,9 +78,15 @@ func (s *Sink) isPositionTopic(t *topic) bool {
 	return s.options.Transactions != nil && t.name == s.options.Transactions.id
 }
 
-// markRecord is the record that says how far the open transaction reaches.
-func (s *Sink) markRecord() (*event.Record, error) {
+// queueMark adds the record that says how far the open transaction reaches.
+func (s *Sink) queueMark(marks *lane, run cut) error {
 	transactions := s.options.Transactions
-	value, err := json.Marshal(Mark{positionFormat, s.position, s.token})
-	return &event.Record{Topic: transactions.id, Key: []byte("position"), Value: value}, err
+	value, err := json.Marshal(checkpoint.Mark{
+		Format: checkpoint.MarkFormat, Position: run.position, Transaction: s.token,
+		Writer: transactions.Writer, Parkings: transactions.Parked.Parkings(),
+	})
+	if err == nil {
+		s.enqueue(marks, &event.Record{Topic: transactions.id, Key: []byte("position"), Value: value}, run.end-1, time.Now().UnixMicro())
+	}
+	return err
 }

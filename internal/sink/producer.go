@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/segmentio/kafka-go/protocol/initproducerid"
 
@@ -12,10 +13,10 @@ import (
 )
 
 // initProducer gets a producer id: a fresh one, or the transactional id's with its next epoch.
-func initProducer(ctx context.Context, client *broker.Client, addr, transactionalID string) (batch.Producer, error) {
+func initProducer(ctx context.Context, client *broker.Client, addr, transactionalID string, timeout time.Duration) (batch.Producer, error) {
 	response, err := broker.Call[*initproducerid.Response](ctx, client, addr, &initproducerid.Request{
 		TransactionalID:      transactionalID,
-		TransactionTimeoutMs: int32(transactionTimeout.Milliseconds()),
+		TransactionTimeoutMs: int32(timeout.Milliseconds()),
 		ProducerID:           -1,
 		ProducerEpoch:        -1,
 	})

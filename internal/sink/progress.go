@@ -2,6 +2,8 @@ package sink
 
 import (
 	"time"
+
+	"github.com/outbox-relay/outbox-relay/internal/batch"
 )
 
 // Progress says how far the sink has come.
@@ -52,4 +54,30 @@ func (s *Sink) firstUnparked() uint64 {
 		return s.appended
 	}
 	return s.refusals[0].Ordinal
+}
+
+// published gathers the records that Kafka has taken until they count as published, which in a transaction is at its commit.
+type published []sameCommit
+
+type sameCommit struct {
+	events int
+	// committed is in Unix microseconds.
+	committed int64
+}
+
+func (p *published) add(entries []batch.Entry) {
+	for _, entry := range entries {
+		if last := len(*p) - 1; last >= 0 && (*p)[last].committed == entry.Committed {
+			(*p)[last].events++
+		} else {
+			*p = append(*p, sameCommit{1, entry.Committed})
+		}
+	}
+}
+
+func (p *published) report(to Observer, now time.Time) {
+	for _, group := range *p {
+		to.Published(group.events, time.Duration(now.UnixMicro()-group.committed)*time.Microsecond)
+	}
+	*p = (*p)[:0]
 }

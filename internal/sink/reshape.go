@@ -3,7 +3,6 @@ package sink
 import (
 	"cmp"
 	"fmt"
-	"log/slog"
 	"slices"
 	"time"
 
@@ -19,7 +18,7 @@ type queued struct {
 
 // reshape gives a topic count lanes, none if it is gone, and places all its queued records afresh, in order.
 // While a batch is in flight it only stops the topic, and the next refresh tries again.
-func (s *Sink) reshape(t *topic, count int) error {
+func (s *Sink) reshape(t *topic, count, keyed int) error {
 	t.placing = false
 	if slices.ContainsFunc(t.lanes, func(l *lane) bool { return l.inFlight }) {
 		t.gone = nil
@@ -27,11 +26,6 @@ func (s *Sink) reshape(t *topic, count int) error {
 		return nil
 	}
 	if len(t.lanes) > 0 {
-		if count > 0 && count != len(t.lanes) {
-			slog.Warn("a topic's partition count changed, so keys move between partitions",
-				"topic", t.name, "from", len(t.lanes), "to", count)
-			s.options.Observer.PartitionsChanged()
-		}
 		if s.options.Transactions != nil {
 			return fmt.Errorf("the Kafka transaction cannot go on: topic %s has changed", t.name)
 		}
@@ -39,10 +33,8 @@ func (s *Sink) reshape(t *topic, count int) error {
 		s.producer = nil
 	}
 	records := s.drain(append(t.lanes, t.unplaced))
-	t.lanes, t.placing = make([]*lane, count), count > 0
-	for i := range t.lanes {
-		t.lanes[i] = &lane{topic: t, partition: int32(i)}
-	}
+	t.lanes, t.keyed, t.placing = nil, keyed, count > 0
+	t.growTo(count)
 	if t.placing {
 		t.refusedSince = time.Time{}
 	}
@@ -52,6 +44,12 @@ func (s *Sink) reshape(t *topic, count int) error {
 		}
 	}
 	return nil
+}
+
+func (t *topic) growTo(count int) {
+	for i := len(t.lanes); i < count; i++ {
+		t.lanes = append(t.lanes, &lane{topic: t, partition: int32(i)})
+	}
 }
 
 func (s *Sink) drain(lanes []*lane) []queued {

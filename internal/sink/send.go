@@ -2,6 +2,8 @@ package sink
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -12,10 +14,13 @@ import (
 
 	"github.com/outbox-relay/outbox-relay/internal/batch"
 	"github.com/outbox-relay/outbox-relay/internal/broker"
+	"github.com/outbox-relay/outbox-relay/internal/event"
 )
 
-// requestLimit keeps a request far below a broker's default socket.request.max.bytes.
-const requestLimit = 8 << 20
+// These bound what a request adds to its batches: once, and for each partition with its topic's name.
+const requestOverhead, partitionOverhead = 1 << 10, 272
+
+var errLeaseLapsed = errors.New("another replica may lead by now")
 
 var codecs = map[string]batch.Codec{
 	"gzip":   &compress.GzipCodec,
@@ -42,11 +47,14 @@ func (s *Sink) push() {
 }
 
 func (s *Sink) sendable(l *lane) bool {
-	return len(l.batches) > 0 && l.leader != "" && !l.inFlight && !l.blocked && l.topic.placing &&
+	return len(l.batches) > 0 && l.leader != "" && !l.inFlight && !l.blocked && l.topic.placing && !s.unreleased(l) &&
 		(s.options.Transactions == nil || l.first().Ordinal < s.sendBelow)
 }
 
 func (s *Sink) wakeSender(l *lane) {
+	if s.unreleased(l) {
+		s.releaseWake.signal()
+	}
 	if !s.sendable(l) {
 		return
 	}
@@ -82,22 +90,28 @@ func (s *Sink) sendTo(ctx context.Context, addr string, work wake) error {
 
 // collect takes the first batch of each lane that the broker leads. The map's random order keeps that fair.
 func (s *Sink) collect(addr string, shipments []shipment) []shipment {
-	size := 0
+	s.readLimits()
+	size := requestOverhead
 	for l := range s.busy {
 		if l.leader != addr || !s.prepare(l) {
 			continue
 		}
 		first := l.batches[0]
-		if size += first.Size(); size > requestLimit && len(shipments) > 0 {
+		if size += first.Size() + partitionOverhead; size > s.requestLimit && len(shipments) > 0 {
 			break
 		}
-		if first == l.filling {
-			l.close()
+		l.closeFirst()
+		if l.wire == nil {
+			l.floor = s.options.Topics.End(l.topic.name, l.partition)
 		}
 		l.inFlight = true
 		shipments = append(shipments, shipment{l, first, *l.producer, l.sequence, l.wire})
 	}
 	return shipments
+}
+
+func (s *Sink) readLimits() {
+	s.requestLimit, s.recordLimit = s.options.Limits.sizes(int(s.options.Kafka.MaxRequestSize), time.Now())
 }
 
 // prepare readies a lane's first batch, and reports whether it can go now.
@@ -122,13 +136,20 @@ func (s *Sink) prepare(l *lane) bool {
 	return l.producer != nil
 }
 
-// fitFirst splits a batch that was filled before the topic's limit was known.
+// fitFirst splits a batch that was filled before its limit was known, or refuses a record that no request can carry.
+// It reports whether it did either.
 func (s *Sink) fitFirst(l *lane) bool {
-	count := len(l.batches[0].Entries())
-	if count == 1 || l.batches[0].Size() <= l.topic.limit {
+	count, size := len(l.batches[0].Entries()), l.batches[0].Size()
+	switch {
+	case count > 1 && size > s.batchLimit(l):
+		s.regroupFirst(l, count, keepAll)
+	case count == 1 && s.recordLimit > 0 && size >= s.recordLimit:
+		s.refuseUnsent(l, cause{reason: event.TooLarge, detail: fmt.Sprintf(
+			"the broker hangs up on a request of %d bytes: raise its socket.request.max.bytes and the topic's max.message.bytes", s.recordLimit)})
+		s.announce()
+	default:
 		return false
 	}
-	s.regroupFirst(l, count, keepAll)
 	return true
 }
 
@@ -152,7 +173,7 @@ func (s *Sink) ship(ctx context.Context, addr string, shipments []shipment) erro
 }
 
 func (s *Sink) request(shipments []shipment) (*broker.ProduceRequest, error) {
-	request := &broker.ProduceRequest{}
+	request := &broker.ProduceRequest{Permit: s.checkLease}
 	if s.options.Transactions != nil {
 		request.TransactionalID = s.options.Transactions.id
 	}
@@ -173,4 +194,12 @@ func (s *Sink) request(shipments []shipment) (*broker.ProduceRequest, error) {
 		last.Partitions = append(last.Partitions, broker.ProducePartition{Index: sent.lane.partition, RecordSet: sent.wire})
 	}
 	return request, nil
+}
+
+// checkLease keeps a leader that was frozen past a takeover from sending old events after its successor's newer ones.
+func (s *Sink) checkLease() error {
+	if s.options.Leased != nil && !s.options.Leased() {
+		return errLeaseLapsed
+	}
+	return nil
 }

@@ -17,7 +17,6 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/broker"
 	"github.com/outbox-relay/outbox-relay/internal/config"
 	"github.com/outbox-relay/outbox-relay/internal/event"
-	"github.com/outbox-relay/outbox-relay/internal/retry"
 )
 
 // Options configure a Sink.
@@ -27,19 +26,36 @@ type Options struct {
 	// TopicWait is how long a topic may be missing or forbidden before its events are parked.
 	TopicWait time.Duration
 	Limits    *Limits
+	Topics    Topics
 	Parker    Parker
 	// Observer may be nil.
 	Observer Observer
 	// Transactions is nil for at-least-once delivery.
 	Transactions *Transactions
+	// Leased, unless nil, reports whether the caller surely still leads. No request starts while it may not.
+	Leased func() bool
+	// Replicate returns once synchronous standbys have all that has committed so far. See AwaitStandby.
+	Replicate func(context.Context) error
+}
+
+// Topics remembers each topic for longer than a sink lasts. Only Observe may block.
+type Topics interface {
+	// Observe takes fresh metadata. Once it returns, what Used says of these topics is stored.
+	Observe(ctx context.Context, cluster broker.Cluster) error
+	// Used returns the number of partitions among which keys are placed.
+	Used(topic string) int
+	// End returns an offset that Kafka has confirmed reaching, and Confirmed moves it.
+	End(topic string, partition int32) int64
+	Confirmed(topic string, partition int32, end int64)
+	// Lost notes that the partition lacks writes which Kafka had confirmed.
+	Lost(topic string, partition int32)
 }
 
 // Observer hears of what the sink does. Its methods must be quick.
 type Observer interface {
 	// Published counts events that Kafka confirmed, all the same delay after their commit.
 	Published(events int, delay time.Duration)
-	PartitionsChanged()
-	WritesForgotten()
+	KafkaFailed()
 }
 
 // Sink buffers records and delivers them. One goroutine appends; any may ask about progress.
@@ -47,8 +63,8 @@ type Sink struct {
 	options Options
 	codec   batch.Codec
 	// spawn starts a goroutine that Run waits for, and whose error ends the sink.
-	spawn                 func(func(context.Context) error)
-	refreshWake, parkWake wake
+	spawn                              func(func(context.Context) error)
+	refreshWake, parkWake, releaseWake wake
 
 	// mu guards all below, and every topic and lane.
 	mu sync.Mutex
@@ -67,7 +83,13 @@ type Sink struct {
 	senders map[string]wake
 	// producer is the newest identity, or nil if one must be fetched.
 	producer *batch.Producer
-	trouble  retry.Trouble
+	// requestLimit and recordLimit are the latest of Limits.sizes.
+	requestLimit, recordLimit int
+	// topicAppeared is when a topic that was missing last turned up, and topicsSwept when unused ones were last forgotten.
+	topicAppeared, topicsSwept time.Time
+	trouble                    trouble
+	unreported                 published
+	release
 	parking
 	transaction
 }
@@ -89,6 +111,7 @@ func Run(ctx context.Context, options Options, use func(context.Context, *Sink) 
 	}
 	s.spawn(s.refreshTopics)
 	s.spawn(s.parkRefusals)
+	s.spawn(s.releaseReplicated)
 	if options.Transactions != nil {
 		s.spawn(s.commitTransactions)
 	}
@@ -108,6 +131,7 @@ func newSink(options Options) *Sink {
 		codec:       codecs[options.Kafka.Compression],
 		refreshWake: newWake(),
 		parkWake:    newWake(),
+		releaseWake: newWake(),
 		topics:      map[string]*topic{},
 		busy:        map[*lane]struct{}{},
 		stale:       map[*topic]struct{}{},
@@ -119,7 +143,9 @@ func newSink(options Options) *Sink {
 	}
 	if options.Transactions != nil {
 		s.producer = &options.Transactions.producer
+		s.sizeLimit, _ = options.Limits.transactionLimits()
 	}
+	s.readLimits()
 	return s
 }
 
@@ -131,7 +157,7 @@ func (s *Sink) Append(ctx context.Context, record *event.Record, origin event.Or
 	if err := s.awaitRoom(ctx); err != nil {
 		return err
 	}
-	ordinal, committed := s.take(origin), origin.Committed.UnixMicro()
+	ordinal, committed := s.take(record, origin), origin.Committed.UnixMicro()
 	if !s.divert(record, ordinal, committed) {
 		s.place(s.topic(record.Topic), record, ordinal, committed)
 	}
@@ -161,14 +187,15 @@ func (s *Sink) AwaitRoom(ctx context.Context) error {
 	return s.awaitRoom(ctx)
 }
 
-func (s *Sink) take(origin event.Origin) (ordinal uint64) {
-	s.position = origin.Position
+func (s *Sink) take(record *event.Record, origin event.Origin) (ordinal uint64) {
 	s.appended++
+	if s.options.Transactions != nil {
+		s.gather(record.Size(), origin.Position, s.appended)
+	}
 	return s.appended - 1
 }
 
 type unobserved struct{}
 
 func (unobserved) Published(int, time.Duration) {}
-func (unobserved) PartitionsChanged()           {}
-func (unobserved) WritesForgotten()             {}
+func (unobserved) KafkaFailed()                 {}

@@ -2,23 +2,17 @@ package sink
 
 import (
 	"context"
-	"errors"
+	"fmt"
 	"math"
 	"math/rand/v2"
 	"time"
-
-	"github.com/outbox-relay/outbox-relay/internal/event"
 )
-
-// transactionTimeout bounds how long consumers wait behind the transaction of a relay that died with no successor.
-const transactionTimeout = time.Minute
 
 // transaction is the state of exactly-once delivery: committed <= sendBelow <= Sink.appended.
 type transaction struct {
 	// Records from committed up to sendBelow are in the open transaction. Later ones gather for the next.
 	committed, sendBelow uint64
-	// position belongs to the last record appended.
-	position            event.Position
+	cuts
 	token               int64
 	parkedInTransaction bool
 	oldestUncommitted   time.Time
@@ -27,62 +21,82 @@ type transaction struct {
 func (s *Sink) commitTransactions(ctx context.Context) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	marks := s.topic(s.options.Transactions.id)
+	transactions, limits := s.options.Transactions, s.options.Limits
+	marks := s.topic(transactions.id)
 	for {
-		if err := s.await(ctx, func() bool { return s.appended > s.committed && marks.placing && s.allPlaced() }); err != nil {
+		if err := s.await(ctx, func() bool { return s.appended > s.committed && marks.placing }); err != nil {
 			return err
 		}
-		if err := s.commitOne(ctx, marks.lanes[0]); err != nil {
+		run := s.cuts.take()
+		if err := s.await(ctx, func() bool { return s.placedBelow(run.end) }); err != nil {
 			return err
 		}
+		began, records := time.Now(), int(run.end-s.committed)
+		err := s.commitOne(ctx, run, marks.lanes[0])
+		limits.transactionEnded(run.size, records, time.Since(began), transactions.timeout, err == nil)
+		if err != nil {
+			return err
+		}
+		s.cuts.finish()
+		s.sizeLimit, _ = limits.transactionLimits()
 	}
 }
 
-// allPlaced reports whether each record has its partition, which a transaction must know in advance.
-func (s *Sink) allPlaced() bool {
+// placedBelow reports whether each record below end has its partition, which a transaction must know in advance.
+func (s *Sink) placedBelow(end uint64) bool {
 	for l := range s.busy {
-		if l == l.topic.unplaced {
+		if (l == l.topic.unplaced || !l.topic.placing) && l.first().Ordinal < end {
 			return false
 		}
 	}
 	return true
 }
 
-// commitOne sends all that has gathered, and its mark, in one transaction.
-func (s *Sink) commitOne(ctx context.Context, marks *lane) error {
-	transactions, end, now := s.options.Transactions, s.appended, time.Now()
-	s.token, s.parkedInTransaction, s.oldestUncommitted = 1+rand.Int64N(math.MaxInt64), false, now
-	mark, err := s.markRecord()
-	if err != nil {
+// commitOne sends a run of records, and its mark, in one transaction.
+func (s *Sink) commitOne(ctx context.Context, run cut, marks *lane) error {
+	transactions := s.options.Transactions
+	s.token, s.parkedInTransaction, s.oldestUncommitted = 1+rand.Int64N(math.MaxInt64), false, time.Now()
+	if err := s.queueMark(marks, run); err != nil {
 		return err
 	}
-	s.enqueue(marks, mark, end-1, now.UnixMicro())
 	for l := range s.busy {
-		l.close()
 		if committed := time.UnixMicro(l.first().Committed); committed.Before(s.oldestUncommitted) {
 			s.oldestUncommitted = committed
 		}
 	}
-	if err := s.addPartitions(ctx, end); err != nil {
+	if err := s.addPartitions(ctx, run.end); err != nil {
 		return err
 	}
-	s.sendBelow = end
-	s.push()
-	if err := s.await(ctx, func() bool { return min(s.firstInLanes(), s.firstUnparked()) >= end }); err != nil {
-		return err
-	}
+	s.sendBelow = run.end
+	err := s.sendRun(ctx)
 	token, parked := s.token, s.parkedInTransaction
-	err = s.unlocked(func() error {
-		if err := transactions.commit(ctx, s.options.Client); err != nil || !parked {
+	if err == nil && parked {
+		// The last mark must count these parkings too.
+		if err = s.queueMark(marks, run); err == nil {
+			err = s.sendRun(ctx)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	if err := s.unlocked(func() error { return transactions.commit(ctx, s.options.Client) }); err != nil {
+		return err
+	}
+	s.unreported.report(s.options.Observer, time.Now())
+	if parked {
+		if err := s.unlocked(func() error { return transactions.Parked.Settle(ctx, token) }); err != nil {
 			return err
 		}
-		return transactions.Committed(ctx, token)
-	})
-	if err == nil {
-		s.committed, s.oldestUncommitted = end, time.Time{}
-		s.announce()
 	}
-	return err
+	s.committed, s.oldestUncommitted = run.end, time.Time{}
+	s.announce()
+	return nil
+}
+
+// sendRun waits until Kafka has the open transaction's records, or they are parked.
+func (s *Sink) sendRun(ctx context.Context) error {
+	s.push()
+	return s.await(ctx, func() bool { return min(s.firstInLanes(), s.firstUnparked()) >= s.sendBelow })
 }
 
 // addPartitions enrols the partitions that have records below end. Kafka enrols all or none.
@@ -115,8 +129,8 @@ func (s *Sink) addPartitions(ctx context.Context, end uint64) error {
 
 func (s *Sink) topicNotEnrolled(t *topic, refusal error, end uint64) error {
 	why := topicCause(t.name, refusal)
-	if !s.waitedOut(t, time.Now()) {
-		s.noteTrouble(errors.New(why.detail))
+	if !s.waitedOut(t, &why, time.Now()) {
+		s.noteTrouble(fmt.Errorf("%s: %w", why.detail, refusal))
 		return nil
 	}
 	for _, l := range t.lanes {

@@ -5,6 +5,8 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"io"
+	"slices"
 	"strings"
 	"time"
 
@@ -35,8 +37,10 @@ var ByIndex = postgres.Settings{
 
 // Row is a row read from the table. Its values are valid until the visitor returns.
 type Row struct {
-	// Values has the shape of Table.Mapped.
-	Values event.Row
+	// All has the shape of Table.Read, and Values that of Table.Mapped. For a row above source.max_row_size
+	// both are empty, and Large is set.
+	All, Values event.Row
+	Large       *event.LargeRow
 	// Seq is zero unless the table is tracked.
 	Seq int64
 	// Created is the time of reading if the table does not hold it.
@@ -49,30 +53,49 @@ type Reader struct {
 	conn  *pgx.Conn
 	relay string
 	limit config.Size
-	// selection lists the mapped columns, then seq and the time of creation; formats gives each one's wire format.
+	// selection lists seq and the time of creation, then the columns; formats gives each one's wire format.
 	selection string
 	formats   []int16
-	mapped    []event.Column
+	columns   []event.Column
+	// mapped has the places of the mapped columns among them.
+	mapped []int
+	large  postgres.LargeRows
+}
+
+// facts is the number of values that come before a row's columns.
+const facts = 2
+
+// Read returns the shape of the rows that a Reader yields: all the columns that the stream has, so that either can be parked.
+func (t *Table) Read() (columns []event.Column) {
+	for _, column := range t.Columns {
+		if !column.Generated {
+			columns = append(columns, column.Column)
+		}
+	}
+	return columns
 }
 
 // OpenReader connects.
-func OpenReader(ctx context.Context, cfg *config.Config, t *Table) (*Reader, error) {
-	limit := cfg.Source.MaxRowSize
-	conn, err := postgres.Connect(ctx, cfg.Postgres, ByIndex, postgres.ForBulkReading(limit))
-	if err != nil {
+func OpenReader(ctx context.Context, cfg *config.Config, t *Table) (r *Reader, err error) {
+	r = &Reader{table: t, relay: cfg.Name, limit: cfg.Source.MaxRowSize, columns: t.Read()}
+	if r.conn, err = postgres.Connect(ctx, cfg.Postgres, ByIndex, postgres.ForBulkReading(r.limit, &r.large)); err != nil {
 		return nil, err
-	}
-	r := &Reader{table: t, conn: conn, relay: cfg.Name, limit: limit, mapped: t.Mapped()}
-	var selection []string
-	for _, column := range r.mapped {
-		selection, r.formats = append(selection, postgres.Identifier(column.Name)), append(r.formats, pgtype.TextFormatCode)
 	}
 	seq := "0::bigint"
 	if t.Tracked {
 		seq = t.SeqSQL() + "::bigint"
 	}
-	r.selection = strings.Join(append(selection, seq+" AS outbox_relay_seq", t.CreatedSQL()+" AS outbox_relay_created"), ", ")
-	r.formats = append(r.formats, pgtype.BinaryFormatCode, pgtype.BinaryFormatCode)
+	selection := []string{seq + " AS outbox_relay_seq", t.CreatedSQL() + " AS outbox_relay_created"}
+	r.formats = []int16{pgtype.BinaryFormatCode, pgtype.BinaryFormatCode}
+	for _, column := range r.columns {
+		selection, r.formats = append(selection, postgres.Identifier(column.Name)), append(r.formats, pgtype.TextFormatCode)
+	}
+	r.selection = strings.Join(selection, ", ")
+	for _, column := range t.Mapped() {
+		if i := slices.Index(r.columns, column); i >= 0 {
+			r.mapped = append(r.mapped, i)
+		}
+	}
 	return r, nil
 }
 
@@ -82,17 +105,22 @@ func (r *Reader) Close() { postgres.Close(r.conn) }
 // visitRows runs a query that selects r.selection. If visit fails, the remaining rows are read and dropped.
 func (r *Reader) visitRows(ctx context.Context, sql string, params [][]byte, visit func(*Row) error) (count int, err error) {
 	result := r.conn.PgConn().ExecParams(ctx, sql, params, nil, nil, r.formats)
-	mapped, now := len(r.mapped), time.Now()
 	err = r.checkTypes(result.FieldDescriptions())
 	var row Row
-	for err == nil && result.NextRow() {
-		values := result.Values()
-		row.Values, row.Seq, row.Created = values[:mapped], int64(binary.BigEndian.Uint64(values[mapped])), now
-		if created := values[mapped+1]; created != nil {
-			if at := decode.Time(created); at.Before(now) {
-				row.Created = at
-			}
+	now := time.Now()
+	r.large.Visit = func(body io.Reader, size int) {
+		if err == nil {
+			err = r.readLarge(&row, body, size, now)
 		}
+		if err == nil {
+			count, err = count+1, visit(&row)
+		}
+	}
+	defer func() { r.large.Visit = nil }()
+	// A large row is visited within NextRow, which can therefore fail the visit.
+	for err == nil && result.NextRow() && err == nil {
+		row.set(result.Values(), now)
+		r.pickMapped(&row)
 		count, err = count+1, visit(&row)
 	}
 	if _, readErr := result.Close(); readErr != nil {
@@ -101,10 +129,50 @@ func (r *Reader) visitRows(ctx context.Context, sql string, params [][]byte, vis
 	return count, err
 }
 
+func (row *Row) set(values [][]byte, now time.Time) {
+	*row = Row{All: values[facts:], Values: row.Values[:0], Seq: int64(binary.BigEndian.Uint64(values[0])), Created: now}
+	if created := values[1]; created != nil {
+		if at := decode.Time(created); at.Before(now) {
+			row.Created = at
+		}
+	}
+}
+
+// readLarge reads a DataRow message up to the row's columns.
+func (r *Reader) readLarge(row *Row, body io.Reader, size int, now time.Time) error {
+	const countSize = 2
+	_, err := io.CopyN(io.Discard, body, countSize)
+	var values event.Row
+	if err == nil {
+		values, err = (&event.LargeRow{Columns: facts, In: body, ReadLength: event.ReadLength}).Copy(io.Discard, size)
+	}
+	if err != nil {
+		return r.explain(err)
+	}
+	row.set(values, now)
+	row.Large = &event.LargeRow{Size: size, Columns: len(r.columns), In: body, ReadLength: event.ReadLength}
+	return nil
+}
+
+func (r *Reader) pickMapped(row *Row) {
+	for _, i := range r.mapped {
+		row.Values = append(row.Values, row.All[i])
+	}
+}
+
+// Abridge gives a Large row its values, with the large ones omitted.
+func (r *Reader) Abridge(row *Row) (err error) {
+	if row.All, err = row.Large.Copy(io.Discard, int(r.limit)); err != nil {
+		return r.explain(err)
+	}
+	r.pickMapped(row)
+	return nil
+}
+
 // checkTypes fails if a migration has changed a type since the table was described, as the text of a value goes by its type.
 func (r *Reader) checkTypes(fields []pgconn.FieldDescription) error {
-	for i, column := range r.mapped {
-		if i < len(fields) && (fields[i].DataTypeOID != column.Type || fields[i].TypeModifier != column.Modifier) {
+	for i, column := range r.columns {
+		if i += facts; i < len(fields) && (fields[i].DataTypeOID != column.Type || fields[i].TypeModifier != column.Modifier) {
 			return r.explain(fmt.Errorf("the type of column %q has changed", column.Name))
 		}
 	}

@@ -106,7 +106,10 @@ func (s *Scan) Next(ctx context.Context, visit func(*Row) error) (int, error) {
 		}
 		err := visit(row)
 		if err == nil {
-			s.After, visited, size = row.Seq, visited+1, size+row.Values.Size()
+			s.After, visited, size = row.Seq, visited+1, size+row.All.Size()
+			if row.Large != nil {
+				size += row.Large.Size
+			}
 		}
 		return err
 	})

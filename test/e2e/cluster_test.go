@@ -195,6 +195,9 @@ func (c onCluster) awaitTopicGone(addr string) {
 }
 
 func (c onCluster) addPartitions() {
+	c.relay.Stop()
+	c.config["kafka.new_partitions"] = "use"
+	c.relay = c.start()
 	responses, err := c.kafka.Admin.UpdatePartitions(context.Background(), 6, c.topic)
 	bed.Must(c.t, err)
 	bed.Must(c.t, responses.Error())

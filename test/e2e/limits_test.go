@@ -6,37 +6,6 @@ import (
 	"github.com/outbox-relay/outbox-relay/test/bed"
 )
 
-func TestARowPastTheLimitStopsTheRelay(t *testing.T) {
-	t.Parallel()
-	for name, c := range map[string]struct {
-		mode  string
-		limit any
-		size  int
-	}{
-		"streamed, by default": {"wal", nil, 65 << 20},
-		"polled":               {"poll", "1MiB", 2 << 20},
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			f := setup(t)
-			if c.mode == "poll" {
-				f.track()
-			}
-			f.binary, f.config["source.mode"], f.config["source.max_row_size"] = bed.ReleaseBinary(t), c.mode, c.limit
-			f.start().Stop()
-			f.insert(3, "order-1")
-			id := bed.Value[string](f.db, `INSERT INTO outbox (aggregatetype, aggregateid, type, payload)
-				VALUES ($1, 'order-2', 'Huge', to_jsonb(repeat('x', $2))) RETURNING id::text`, f.name, c.size)
-			f.insert(3, "order-1")
-			f.run("run").AssertFails(1, "raise source.max_row_size")
-
-			f.config["source.max_row_size"] = "80MiB"
-			f.start().WaitLog("parked an event", id, "too_large")
-			f.assertDelivered()
-		})
-	}
-}
-
 // The servers are the test's own, as a gibibyte and a thousand topics would slow every other test.
 func TestMemoryStaysBounded(t *testing.T) {
 	t.Parallel()

@@ -1,8 +1,6 @@
 package e2e
 
 import (
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -224,30 +222,6 @@ func TestReceiptsOutlastARestore(t *testing.T) {
 	f.forget(f.insert(2, "order-1")...)
 	f.db.Exec("DROP TABLE early")
 	f.assertStopsUntilRecover(f.launch(), "(2 from public.outbox)")
-}
-
-func TestTheFirstSchemaMigratesUnderACheckpoint(t *testing.T) {
-	t.Parallel()
-	f := setupPolling(t)
-	f.track()
-	relay := f.start()
-	f.insert(2, "order-1")
-	f.awaitSnapshot()
-	relay.Stop()
-	first, err := os.ReadFile(filepath.Join(bed.Root(t), "internal", "store", "schema.sql"))
-	bed.Must(t, err)
-	f.db.Exec(`CREATE TABLE kept AS SELECT to_jsonb(c) AS fields FROM outbox_relay.checkpoint c; DROP FUNCTION outbox_relay.guards;
-		DROP TABLE outbox_relay.checkpoint, outbox_relay.parked, outbox_relay.discarded, outbox_relay.receipt;` + string(first) + `
-		INSERT INTO outbox_relay.checkpoint SELECT c.* FROM kept, jsonb_populate_record(NULL::outbox_relay.checkpoint, fields) c;
-		UPDATE outbox_relay.version SET version = 1`)
-	f.insert(2, "order-1")
-	f.run("teardown").AssertFails(2, "run `outbox-relay init`")
-
-	relay = f.start()
-	f.assertDeliveredOnce()
-	assertNoGap(t, relay)
-	f.deleteUnguarded("outbox")
-	relay.WaitLog("stopped at a gap", "lost its tracking")
 }
 
 func TestAnUnloggedPartitionIsRefused(t *testing.T) {

@@ -44,7 +44,6 @@ func TestReplaySelectsAndKeepsOrder(t *testing.T) {
 		{[]string{"--since", "2020-01-01 13:00:00+01", "--until", "2020-01-01T12:00:01Z"}, old},
 		{[]string{"--until", "2020-01-01T12:00:00Z"}, nil},
 		{[]string{"--key", "it's order-2", "--topic", f.topic}, []string{recent[1], recent[3]}},
-		{[]string{"--topic", "another"}, nil},
 		{[]string{"--id", recent[0], "--ids-file", bed.WriteFile(t, "ids", strings.ToUpper(old[1])+"\r\n")}, []string{old[1], recent[0]}},
 		{[]string{"--ids-file", bed.WriteFile(t, "none", "\n")}, nil},
 	} {

@@ -1,0 +1,77 @@
+package relay
+
+import (
+	"cmp"
+	"context"
+	"math"
+	"math/rand/v2"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
+	"github.com/outbox-relay/outbox-relay/internal/event"
+	"github.com/outbox-relay/outbox-relay/internal/monitor"
+	"github.com/outbox-relay/outbox-relay/internal/postgres"
+	"github.com/outbox-relay/outbox-relay/internal/retry"
+	"github.com/outbox-relay/outbox-relay/internal/sink"
+	"github.com/outbox-relay/outbox-relay/internal/store"
+)
+
+// beginTerm takes over exactly-once delivery, and returns how far earlier leaders have come.
+func (a *attempt) beginTerm(ctx context.Context) (*sink.Transactions, event.Position, error) {
+	topic := a.cfg.Kafka.PositionTopic
+	term, err := ask(ctx, a, func(ctx context.Context, db postgres.Querier) (checkpoint.Term, error) {
+		return store.LoadTerm(ctx, db, a.cfg.Name)
+	})
+	if err != nil {
+		return nil, term.Sent, err
+	}
+	transactions, marks, err := a.openTransactions(ctx, term)
+	if err != nil {
+		return nil, term.Sent, err
+	}
+	var committed int64
+	if mark := term.Trusted(marks); mark != nil {
+		term.Sent, committed = mark.Position, mark.Transaction
+	}
+	// A relay that gives way keeps its term, so that it finds the rival again at its next start.
+	rivalled := term.Rivalled(topic, marks)
+	if !rivalled {
+		term.Writer = checkpoint.Writer{Term: 1 + rand.Int64N(math.MaxInt64), Since: cmp.Or(term.Since, time.Now().UnixMicro())}
+		term.Topic, term.Offset = topic, marks.End
+	}
+	// Had the lock passed on meanwhile, this relay would just have fenced the rightful leader. These writes then fail.
+	if err = a.lot.Settle(ctx, committed); err == nil {
+		err = a.session.Do(ctx, func(ctx context.Context, conn *pgx.Conn) error { return store.SaveTerm(ctx, conn, a.cfg.Name, term) })
+	}
+	if err == nil && rivalled {
+		err = store.RivalError(topic)
+	}
+	a.lot.SetParkings(term.Parkings)
+	transactions.Writer, transactions.Parked = term.Writer, a.lot
+	return transactions, term.Sent, err
+}
+
+// openTransactions fences the former leader and reads its marks. It waits for Kafka under the lock,
+// so that the WAL budget is kept meanwhile.
+func (a *attempt) openTransactions(ctx context.Context, stored checkpoint.Term) (*sink.Transactions, checkpoint.Marks, error) {
+	ctx, cancel := a.untilStopping(ctx)
+	defer cancel()
+	for backoff := (retry.Backoff{Min: 50 * time.Millisecond, Max: time.Second}); ; {
+		var marks checkpoint.Marks
+		transactions, err := sink.OpenTransactions(ctx, a.kafka, a.cfg.Kafka, &a.limits)
+		if err == nil {
+			marks, err = sink.ReadMarks(ctx, a.kafka, a.cfg.Kafka.PositionTopic, stored, true)
+		}
+		if err == nil || isFatal(err) || ctx.Err() != nil {
+			return transactions, marks, err
+		}
+		a.failed(err)
+		a.state.KafkaFailed()
+		a.state.SetWaiting(monitor.OnKafka, sink.DescribeFailure(err))
+		if err := backoff.Wait(ctx); err != nil {
+			return nil, marks, err
+		}
+	}
+}

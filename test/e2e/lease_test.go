@@ -1,0 +1,87 @@
+package e2e
+
+import (
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/outbox-relay/outbox-relay/test/bed"
+)
+
+func TestALeaderThatWakesAfterATakeoverSendsNothing(t *testing.T) {
+	t.Parallel()
+	f := setup(t)
+	direct := f.config.With(nil)
+	toKafka, toPostgres := f.kafkaLink(), f.postgresLink()
+	former := f.start()
+	toKafka.Cut()
+	f.insert(5, "order-1")
+	former.WaitMetric("oldest_unsent_age_seconds", bed.AtLeast(1))
+	former.WaitLog("Kafka does not take events")
+	former.Signal(syscall.SIGSTOP)
+	f.db.Await("SELECT NOT EXISTS (SELECT FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'outbox-relay' AND backend_type = 'walsender')")
+
+	// It wakes to a silent Postgres, so that it cannot learn of the takeover in time.
+	toPostgres.Freeze()
+	f.binary.Start(t, direct, "run")
+	f.insert(5, "order-1")
+	f.assertDeliveredOnce()
+	toKafka.Heal()
+	former.Signal(syscall.SIGCONT)
+	former.WaitMode("connecting")
+	f.assertDeliveredOnce()
+}
+
+func TestAnEventWaitsForTheSynchronousStandby(t *testing.T) {
+	t.Parallel()
+	for _, delivery := range []string{"at-least-once", "exactly-once"} {
+		t.Run(delivery, func(t *testing.T) {
+			t.Parallel()
+			primary := bed.StartPostgres(t, nil)
+			f := setupOn(t, primary, sharedKafka())
+			f.config["kafka.delivery"] = delivery
+			standby := primary.StartStandby("standby", nil)
+			primary.Configure(bed.Settings{"synchronous_standby_names": "standby"})
+			primary.Reload()
+			f.db.Await("SELECT EXISTS (SELECT FROM pg_stat_replication WHERE sync_state = 'sync')")
+			relay := f.start()
+			f.insert(200, orderKeys(9)...)
+			f.assertDeliveredOnce()
+			f.awaitAcknowledged()
+
+			before := f.kafka.Count(f.topic)
+			standby.Stop()
+			tx := f.db.Begin()
+			f.insertIn(tx, 1, "order-1")
+			committed := make(chan error, 1)
+			go func() { committed <- tx.Commit(t.Context()) }()
+			relay.Await("the event to wait or be published", func() bool {
+				age, _ := relay.Metric("oldest_unsent_age_seconds")
+				return age > 2 || f.kafka.Count(f.topic) > before
+			})
+			if f.kafka.Count(f.topic) > before {
+				t.Error("Kafka has an event that the standby lacks")
+			}
+			standby.Start()
+			bed.Must(t, <-committed)
+			f.assertDelivered()
+		})
+	}
+}
+
+func TestAnOutageOfKafkaIsCountedAndNamed(t *testing.T) {
+	t.Parallel()
+	f := setup(t)
+	link := f.kafkaLink()
+	relay := f.start()
+	link.Cut()
+	f.insert(1, "order-1")
+	relay.WaitMetric("kafka_errors_total", bed.AtLeast(1))
+	waits := func() bool {
+		return strings.Contains(f.run("status").Stdout, "waiting for Kafka, which does not answer")
+	}
+	bed.Eventually(t, "status to name Kafka", waits)
+	link.Heal()
+	f.assertDeliveredOnce()
+	bed.Eventually(t, "status to move on", func() bool { return !waits() })
+}

@@ -1,0 +1,147 @@
+package e2e
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/outbox-relay/outbox-relay/test/bed"
+)
+
+func TestThePositionOfACopyOfTheDatabaseIsNotTrusted(t *testing.T) {
+	t.Parallel()
+	f := setupOn(t, bed.StartPostgres(t, nil), sharedKafka())
+	f.config["kafka.delivery"] = "exactly-once"
+	relay := f.start()
+	f.insert(1, "order-1")
+	f.assertDeliveredOnce()
+	relay.Stop()
+
+	clone := f.db.Server.StartClone().Open(t, f.db.Name)
+	clone.Exec("CREATE TABLE filler AS SELECT generate_series(1, 100000)")
+	f.insert(10, "order-1")
+	other := f.binary.Start(t, f.config.With(bed.Config{"postgres.url": clone.URL()}), "run")
+	clone.Exec("INSERT INTO outbox (aggregatetype, aggregateid, type) VALUES ($1, 'order-1', 'Staged')", f.name+"_staging")
+	f.kafka.Await(f.topic+"_staging", 1)
+	other.Stop()
+
+	f.start()
+	f.assertDeliveredOnce()
+}
+
+func TestAPositionDoesNotVouchForParkingThatAFailoverHasLost(t *testing.T) {
+	t.Parallel()
+	f := setupTracked(t, bed.StartPostgres(t, nil))
+	f.topic += ".late"
+	f.config = f.config.With(bed.Config{"kafka.delivery": "exactly-once", "source.mode": "poll", "outbox.topic": f.topic,
+		"kafka.create_topics": false, "parking.topic_wait": "100ms"})
+	standby := f.db.Server.StartStandby("standby", nil).Open(t, f.db.Name)
+	relay := f.start()
+	// The lock holds up the parking until the standby has the scan, and has stopped following.
+	obstacle := f.db.Begin()
+	_, err := obstacle.Exec(t.Context(), "LOCK TABLE outbox_relay.parked IN SHARE MODE")
+	bed.Must(t, err)
+	f.insert(1, "order-1")
+	f.db.Await("SELECT EXISTS (SELECT FROM pg_locks WHERE relation = 'outbox_relay.parked'::regclass AND NOT granted)")
+	standby.Await("SELECT scan_to IS NOT NULL FROM outbox_relay.checkpoint")
+	standby.Server.Promote()
+	bed.Must(t, obstacle.Rollback(t.Context()))
+	f.awaitSnapshot()
+	relay.Kill()
+
+	f.db, f.config["postgres.url"] = standby, standby.URL()
+	f.assertHolds("NOT EXISTS (SELECT FROM outbox_relay.parked)")
+	f.kafka.CreateTopic(f.topic, 3, nil)
+	f.start()
+	f.assertDeliveredOnce()
+}
+
+func TestOfTwoRelaysOnOnePositionTopicTheNewerGivesWay(t *testing.T) {
+	t.Parallel()
+	older, newer := setup(t), setup(t)
+	for _, f := range []*fixture{older, newer} {
+		f.config["kafka.delivery"], f.config["name"], f.config["postgres.slot"] = "exactly-once", older.name, f.name
+	}
+	older.start()
+	older.insert(1, "order-1")
+	older.assertDeliveredOnce()
+	relay := newer.start()
+	stops := []func(){older.keepWriting("order-1"), newer.keepWriting("order-1")}
+	relay.Result().AssertFails(2, "a relay in another database", "set kafka.position_topic")
+	newer.run("doctor").AssertPrints(1, "a relay in another database")
+
+	newer.config["kafka.position_topic"] = newer.topic + ".position"
+	newer.start()
+	for _, stop := range stops {
+		stop()
+	}
+	older.assertDeliveredOnce()
+	newer.assertDeliveredOnce()
+}
+
+func TestARelayThatIsSetUpAnewKeepsItsPositionTopic(t *testing.T) {
+	t.Parallel()
+	f := setup(t)
+	f.config["kafka.delivery"], f.config["source.backfill"] = "exactly-once", "none"
+	for range 2 {
+		for range 2 {
+			relay := f.start()
+			f.db.AwaitStreaming(relay.Process, f.name)
+			f.insert(2, "order-1")
+			f.assertDeliveredOnce()
+			relay.Stop()
+		}
+		f.awaitSlotFree()
+		f.mustRun("teardown")
+	}
+}
+
+func TestAMissingTopicHoldsUpNoOther(t *testing.T) {
+	t.Parallel()
+	for name, settings := range map[string]bed.Config{
+		"in a transaction":   {"kafka.delivery": "exactly-once"},
+		"with a full buffer": {"kafka.buffer_size": "64KiB"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			f := setup(t)
+			f.config = f.config.With(settings).With(bed.Config{"kafka.create_topics": false, "parking.topic_wait": "1h"})
+			relay := f.start()
+			for _, suffix := range []string{"_a", "_b"} {
+				f.db.Exec("INSERT INTO outbox (aggregatetype, aggregateid, type) SELECT $1, n % 7, 'Early' FROM generate_series(1, 1000) n", f.name+suffix)
+				f.insert(5, "order-1")
+				f.assertDeliveredOnce()
+			}
+			if parked, _ := relay.Metric("parked_events"); parked != 0 {
+				t.Errorf("%v parked events would alert before parking.topic_wait is over", parked)
+			}
+			f.kafka.CreateTopic(f.topic+"_a", 1, nil)
+			if got := len(f.kafka.Await(f.topic+"_a", 1000)); got != 1000 {
+				t.Errorf("the late topic has %d records", got)
+			}
+		})
+	}
+}
+
+func TestTransactionsStaySmallWhileKafkaIsSlow(t *testing.T) {
+	t.Parallel()
+	f := setup(t)
+	f.binary = bed.ReleaseBinary(t)
+	f.config["kafka.delivery"], f.config["kafka.buffer_size"] = "exactly-once", "128MiB"
+	link := f.kafkaLink()
+	relay := f.start()
+	f.insert(1, "order-1")
+	f.assertDeliveredOnce()
+	// At this pace, all of these would take minutes, and a transaction has one.
+	link.Slow(400 * time.Millisecond)
+	const events = 10_000
+	f.db.Exec("INSERT INTO outbox (aggregatetype, aggregateid, type, payload) SELECT $1, 'order-2', 'Bulky', to_jsonb(repeat('x', 8000)) FROM generate_series(1, $2::int)",
+		f.name, events)
+	relay.WaitMetric("events_published_total", bed.AtLeast(300))
+	published, _ := relay.Metric("events_published_total")
+	relay.Kill()
+	committed := len(f.kafka.Await(f.topic, int(published)))
+	if committed > events/2 || strings.Contains(relay.Log(), "interrupted") {
+		t.Errorf("%d events are committed:\n%s", committed, relay.Log())
+	}
+}
