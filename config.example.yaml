@@ -85,7 +85,7 @@ source:
   backfill:
   # In place of backfill, an SQL condition on the rows to publish, such as '"publishedAt" IS NULL'.
   backfill_where:
-  # A larger row stops the relay, with the row unsent. It bounds the memory that one row can take.
+  # A larger row is parked in pieces, and holds back its own key. It bounds the memory that one row can take.
   max_row_size: 64MiB
 
 # docs/mapping.md explains how a row becomes a record, and has recipes for common tables.

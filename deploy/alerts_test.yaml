@@ -36,6 +36,23 @@ tests:
               summary: "a: an event may have waited 5m 0s to reach Kafka."
               runbook_url: docs/runbook.md#outboxrelayeventslate
 
+  - name: broken tracking and unused partitions warn on the leader's word alone
+    interval: 1m
+    input_series:
+      - {series: 'outbox_relay_leader{job="a"}', values: 1x6}
+      - {series: 'outbox_relay_tracking_broken{job="a"}', values: 1x6}
+      - {series: 'outbox_relay_unused_partitions{job="a"}', values: 3x6}
+      - {series: 'outbox_relay_leader{job="b", instance="1"}', values: 1x6}
+      - {series: 'outbox_relay_leader{job="b", instance="2"}', values: 0x6}
+      - {series: 'outbox_relay_tracking_broken{job="b", instance="2"}', values: 1x6}
+      - {series: 'outbox_relay_unused_partitions{job="b", instance="2"}', values: 3x6}
+    promql_expr_test:
+      - eval_time: 6m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="OutboxRelayTrackingBroken", job="a"}', value: 1}
+          - {labels: '{alertname="OutboxRelayPartitionsUnused", job="a"}', value: 1}
+
   - name: no leader, whether the replicas are cut off, gone or never seen, but not for a quick handover
     interval: 1m
     input_series:

@@ -142,7 +142,7 @@ func (a *app) parkedDiscardCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "discard EVENT_ID...",
 		Short: "Give up parked events, so that those behind them go out",
-		Long: "A discarded event is never published. The table outbox_relay.discarded records it, without its payload.\n" +
+		Long: "A discarded event is published only if you replay it by its id. The table outbox_relay.discarded records it, without its payload.\n" +
 			"If any id is not that of a parked event, nothing is discarded.",
 		Example: "  outbox-relay parked discard 3f0c5a52-8c1e-4f4b-9d55-0d1c6a0e7b21 --note 'sent again as a link' --config relay.yaml",
 		RunE: func(cmd *cobra.Command, ids []string) error {

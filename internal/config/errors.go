@@ -20,7 +20,7 @@ func IsMistake(err error) bool {
 	return is
 }
 
-// RowSizeError reports a row above source.max_row_size. It stops the relay, with the row still unsent.
+// RowSizeError reports a row above source.max_row_size. It stops the relay only if the row cannot be parked.
 type RowSizeError struct {
 	Size, Limit Size
 }

@@ -73,6 +73,22 @@ groups:
           summary: "{{ $labels.job }}: the relay polls although it should stream."
           runbook_url: docs/runbook.md#outboxrelaynotstreaming
 
+      - alert: OutboxRelayTrackingBroken
+        expr: group by (namespace, job) (outbox_relay_tracking_broken == 1 and outbox_relay_leader == 1)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }}: the table lacks something that tracking needs."
+          runbook_url: docs/runbook.md#outboxrelaytrackingbroken
+
+      - alert: OutboxRelayPartitionsUnused
+        expr: max by (namespace, job) (outbox_relay_unused_partitions and outbox_relay_leader == 1) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }}: topics have gained partitions that take no keys; {{ $value }} unused."
+          runbook_url: docs/runbook.md#outboxrelaypartitionsunused
+
       # Not increase(), which misses what a process counted before its first scrape.
       - alert: OutboxRelayKafkaLostWrites
         expr: |
@@ -85,7 +101,7 @@ groups:
           )
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.job }}: a broker has lost events that it had confirmed."
+          summary: "{{ $labels.job }}: Kafka has lost events that it had confirmed."
           runbook_url: docs/runbook.md#outboxrelaykafkalostwrites
 
   - name: outbox-relay-inbox
