@@ -3,8 +3,7 @@ package postgres
 
 import (
 	"context"
-	"fmt"
-	"maps"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -19,35 +18,14 @@ const applicationName = "outbox-relay"
 const (
 	// EvictAfter is how long Postgres bears with a silent leader before it frees the lock and the slot.
 	EvictAfter = 8 * time.Second
-	// SilenceLimit is how long the server may take over something quick before its connection counts as dead.
+	// SilenceLimit is how long a server that is not seen to be busy may be silent before the link counts as dead.
 	SilenceLimit = 15 * time.Second
+	// patientLimit takes its place where a dead link holds up no other replica, and starting over can cost much.
+	patientLimit = time.Minute
 
 	connectTimeout = 5 * time.Second
 	closeTimeout   = time.Second
 )
-
-// Settings are server settings by name, for one session.
-type Settings map[string]string
-
-// pinned overrides whatever the database or role sets, so that a row has the same text from every source
-// and no row is hidden without an error.
-var pinned = Settings{
-	"client_encoding":                     "UTF8",
-	"DateStyle":                           "ISO, YMD",
-	"IntervalStyle":                       "postgres",
-	"TimeZone":                            "UTC",
-	"extra_float_digits":                  "3",
-	"bytea_output":                        "hex",
-	"standard_conforming_strings":         "on",
-	"client_min_messages":                 "warning",
-	"default_transaction_isolation":       "read committed",
-	"row_security":                        "off",
-	"statement_timeout":                   "0",
-	"lock_timeout":                        "0",
-	"idle_session_timeout":                "0",
-	"idle_in_transaction_session_timeout": "0",
-	"jit":                                 "off",
-}
 
 // Querier is a connection or a transaction.
 type Querier interface {
@@ -61,9 +39,14 @@ type Option func(*pgx.ConnConfig)
 
 // Connect opens a session on the primary, with the pinned settings and then the given ones.
 // It refuses a transaction pooler first, which would pass those on to the application.
-// Files and credentials are read afresh each time.
+// Files and credentials are read afresh each time. A Watchdog closes the connection if its link dies.
 func Connect(ctx context.Context, cfg config.Postgres, settings Settings, options ...Option) (*pgx.Conn, error) {
-	conn, err := dial(ctx, cfg, options...)
+	return ConnectWatched(ctx, cfg, settings, &Watchdog{Limit: patientLimit}, options...)
+}
+
+// ConnectWatched is Connect with a watchdog of the caller's.
+func ConnectWatched(ctx context.Context, cfg config.Postgres, settings Settings, watchdog *Watchdog, options ...Option) (*pgx.Conn, error) {
+	conn, err := dial(ctx, cfg, append(slices.Clip(options), guardedBy(watchdog))...)
 	if err != nil {
 		return nil, err
 	}
@@ -71,6 +54,9 @@ func Connect(ctx context.Context, cfg config.Postgres, settings Settings, option
 	defer cancel()
 	if err = refusePooler(setUp, conn, cfg); err == nil {
 		err = pin(setUp, conn, settings)
+	}
+	if err == nil {
+		err = watchdog.start(setUp, cfg, conn)
 	}
 	if err != nil {
 		Close(conn)
@@ -123,22 +109,4 @@ func parse(ctx context.Context, cfg config.Postgres) (*pgx.ConnConfig, error) {
 		parsed.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsPrimary
 	}
 	return parsed, supplyPassword(ctx, cfg, parsed)
-}
-
-// pin uses SET, since a pooler refuses most settings in the start-up message.
-func pin(ctx context.Context, conn *pgx.Conn, settings Settings) error {
-	all := maps.Clone(pinned)
-	maps.Copy(all, settings)
-	// The server cannot convert from SQL_ASCII, and would refuse a row with a stray byte for ever.
-	if conn.PgConn().ParameterStatus("server_encoding") == "SQL_ASCII" {
-		all["client_encoding"] = "SQL_ASCII"
-	}
-	var sql []byte
-	for name, value := range all {
-		sql = fmt.Appendf(sql, "SET %s = %s;", name, Literal(value))
-	}
-	if err := conn.PgConn().Exec(ctx, string(sql)).Close(); err != nil {
-		return fmt.Errorf("set up the Postgres session: %w", err)
-	}
-	return nil
 }

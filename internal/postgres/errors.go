@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -44,6 +45,8 @@ func explainConnect(err error) error {
 		return fmt.Errorf("%w: %s", ErrAuthentication, Message(err))
 	case HasCode(err, pgerrcode.InvalidCatalogName):
 		return config.Errorf("%s: create it, or correct postgres.url", Message(err))
+	case errors.Is(err, context.DeadlineExceeded):
+		return fmt.Errorf("connect to Postgres: %w (if the server is only slow to log in, raise connect_timeout in postgres.url)", err)
 	default:
 		return fmt.Errorf("connect to Postgres: %w", err)
 	}

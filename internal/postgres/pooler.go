@@ -44,7 +44,7 @@ func refusePooler(ctx context.Context, conn *pgx.Conn, cfg config.Postgres) erro
 
 // BackendPID asks for the server's process id, in a way that poolers and replication connections allow.
 func BackendPID(ctx context.Context, conn *pgx.Conn) (uint32, error) {
-	results, err := conn.PgConn().Exec(ctx, "SELECT pg_backend_pid()").ReadAll()
+	results, err := conn.PgConn().Exec(ctx, "SELECT pg_catalog.pg_backend_pid()").ReadAll()
 	if err != nil {
 		return 0, err
 	}

@@ -19,6 +19,8 @@ const (
 	storeInterval = time.Second
 	// firstRound comes early, as the backlog's age is only a bound until then.
 	firstRound = 100 * time.Millisecond
+	// lastWriteGrace is how long after an overdue stop the last write may still begin.
+	lastWriteGrace = 2 * time.Second
 )
 
 // keeper is the stream's way back: from Kafka's confirmations to the checkpoint row, and only then to the slot.
@@ -58,7 +60,11 @@ func (s *streamer) finish(ctx context.Context) error {
 	if flushErr != nil && !errors.Is(flushErr, errStopOverdue) {
 		return flushErr
 	}
-	return errors.Join(flushErr, s.round(context.WithoutCancel(ctx), true))
+	// The last write outlasts ctx, but not for ever, as it may be waiting for a standby that is away.
+	storing, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer cancel()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(lastWriteGrace, cancel) })()
+	return errors.Join(flushErr, s.round(storing, true))
 }
 
 // round looks at the server, and stores the safe LSN if that is due.

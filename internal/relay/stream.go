@@ -27,6 +27,10 @@ type streamer struct {
 // or once it has confirmed the first snapshot of a tracked table.
 func (a *attempt) stream(ctx context.Context) error {
 	a.closeReader()
+	// The stream acknowledges the stored LSN at once, and a synchronous standby may not have that write yet.
+	if err := a.row.touch(ctx); err != nil {
+		return err
+	}
 	row := a.row.get()
 	s := &streamer{attempt: a, shapes: map[uint32]*shape{}, keeper: keeper{watermark: checkpoint.NewWatermark(row.LSN)}}
 	ctx, done := a.slotUse.begin(ctx)
@@ -66,6 +70,7 @@ func (s *streamer) open(ctx context.Context, row *store.Checkpoint) error {
 	if err != nil {
 		return err
 	}
+	conn.OnWait(func(what string) { s.state.SetWaiting(monitor.OnStream, what) })
 	if s.in, err = conn.Start(ctx, slot, row.LSN, s.out.Push); err != nil {
 		return err
 	}

@@ -23,11 +23,12 @@ const socketBuffer = 128 << 10
 // ErrFinished ends a stream that was told to finish.
 var ErrFinished = errors.New("the stream has finished")
 
-// socket is a replication connection beneath TLS. Once it streams, it paces the reads and notices silence.
+// socket is a replication connection beneath TLS. Once it streams, it paces the reads and has the watchdog guard them.
 type socket struct {
 	net.Conn
 	finishing atomic.Bool
 	release   func() bool
+	watchdog  *postgres.Watchdog
 
 	// The rest belongs to the reading goroutine. buffered is nil until the stream starts.
 	buffered      *bufio.Reader
@@ -47,11 +48,12 @@ func dialSocket(dial pgconn.DialFunc) pgconn.DialFunc {
 }
 
 // startSocket finds the socket under a connection that dialSocket made, and has it stream until ctx ends.
-func startSocket(ctx context.Context, conn net.Conn, idle func()) *socket {
+func startSocket(ctx context.Context, conn net.Conn, watchdog *postgres.Watchdog, idle func()) *socket {
 	if secure, ok := conn.(*tls.Conn); ok {
 		conn = secure.NetConn()
 	}
 	s := conn.(*socket)
+	s.watchdog = watchdog
 	s.buffered, s.idle = bufio.NewReaderSize(readFunc(s.receive), socketBuffer), idle
 	if tcp, ok := s.Conn.(*net.TCPConn); ok {
 		s.pacer.roundTrip = shortestRoundTrip(tcp)
@@ -83,25 +85,30 @@ func (s *socket) receive(buffer []byte) (int, error) {
 	if tcp, ok := s.Conn.(*net.TCPConn); ok {
 		keep(tcp, s.pacer.next(time.Now()))
 	}
-	deadline := time.Now().Add(postgres.SilenceLimit)
-	for {
-		if err := s.SetReadDeadline(deadline); err != nil {
-			return 0, fmt.Errorf("read the stream: %w", err)
-		}
-		if s.finished() {
-			return 0, ErrFinished
-		}
+	count, err := s.watchdog.Guard(s.readOrFinish, buffer)
+	switch {
+	case err == nil:
+		s.pacer.read(count, len(buffer))
+		return count, nil
+	case errors.Is(err, ErrFinished):
+		return 0, err
+	default:
+		return 0, fmt.Errorf("read the stream: %w", err)
+	}
+}
+
+func (s *socket) readOrFinish(buffer []byte) (int, error) {
+	for !s.finished() {
 		count, err := s.Conn.Read(buffer)
-		switch {
-		case err == nil:
-			s.pacer.read(count, len(buffer))
-			return count, nil
-		case !errors.Is(err, os.ErrDeadlineExceeded):
-			return 0, fmt.Errorf("read the stream: %w", err)
-		case !time.Now().Before(deadline):
-			return 0, fmt.Errorf("the server has sent nothing on the stream for %s", postgres.SilenceLimit)
+		if !errors.Is(err, os.ErrDeadlineExceeded) {
+			return count, err
+		}
+		// Only finish sets a deadline, and a transaction under way is read to its end.
+		if err := s.SetReadDeadline(time.Time{}); err != nil {
+			return 0, err
 		}
 	}
+	return 0, ErrFinished
 }
 
 func (s *socket) finish() {

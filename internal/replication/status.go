@@ -15,7 +15,11 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/retry"
 )
 
-const statusInterval = time.Second
+const (
+	statusInterval = time.Second
+	// mostUnread is how many status updates may wait for a busy walsender. Hours of them would fill the socket.
+	mostUnread = 256
+)
 
 // Acknowledge lets the slot forget all up to lsn, which must be stored already.
 // It asks for a reply, so that a live server is never silent for long.
@@ -34,7 +38,16 @@ func (s *Stream) Acknowledge(lsn event.LSN) error {
 
 // KeepAlive repeats the last acknowledgement until ctx ends, so that the server bears with paused reading.
 func (s *Stream) KeepAlive(ctx context.Context) error {
-	return retry.Every(ctx, statusInterval, func() error { return s.Acknowledge(0) })
+	unread := 0
+	return retry.Every(ctx, statusInterval, func() error {
+		if !s.socket.watchdog.Silent() {
+			unread = 0
+		}
+		if unread++; unread > mostUnread {
+			return nil
+		}
+		return s.Acknowledge(0)
+	})
 }
 
 func (s *Stream) send(message pgproto3.FrontendMessage) error {

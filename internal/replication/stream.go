@@ -63,7 +63,7 @@ func (c *Conn) Start(ctx context.Context, slot Slot, from event.LSN, idle func()
 		c.Close()
 		return nil, classify(err)
 	}
-	s.conn, s.socket = hijacked.Conn, startSocket(ctx, hijacked.Conn, idle)
+	s.conn, s.socket = hijacked.Conn, startSocket(ctx, hijacked.Conn, c.watchdog, idle)
 	s.in = bufio.NewReaderSize(s.conn, readBuffer)
 	command := fmt.Sprintf("START_REPLICATION SLOT %s LOGICAL %s (proto_version '1', publication_names %s)",
 		postgres.Identifier(slot.Name), from, postgres.Literal(postgres.Identifier(c.cfg.Postgres.Publication)))
@@ -79,8 +79,6 @@ func (c *Conn) Start(ctx context.Context, slot Slot, from event.LSN, idle func()
 }
 
 func (c *Conn) hijack(ctx context.Context, slot Slot, s *Stream) (*pgconn.HijackedConn, error) {
-	ctx, cancel := context.WithTimeout(ctx, postgres.SilenceLimit)
-	defer cancel()
 	conn := c.conn.PgConn()
 	system, err := pglogrepl.IdentifySystem(ctx, conn)
 	if err != nil {

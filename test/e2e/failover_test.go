@@ -79,7 +79,8 @@ func TestPromotionWithoutTheSlotIsAGap(t *testing.T) {
 
 func TestRelayIsNeverASynchronousStandby(t *testing.T) {
 	t.Parallel()
-	server := bed.StartPostgres(t, nil)
+	// Otherwise dropping the test's database would wait for a standby.
+	server := bed.StartPostgres(t, bed.Settings{"synchronous_commit": "local"})
 	f := setupOn(t, server, sharedKafka())
 	// The URL's own name must not get the relay past the check.
 	f.config["postgres.url"] = f.db.URL() + "&application_name=replica_1"

@@ -37,7 +37,7 @@ func TestASilentStreamIsNoticed(t *testing.T) {
 	bed.Must(t, syscall.Kill(sender, syscall.SIGSTOP))
 	defer func() { _ = syscall.Kill(sender, syscall.SIGCONT) }()
 	f.insert(5, "order-1")
-	relay.WaitLog("the server has sent nothing on the stream")
+	relay.WaitLog("read the stream: the server has sent nothing for 15s")
 	relay.WaitMetric("oldest_unsent_age_seconds", bed.AtLeast(10))
 	bed.Must(t, syscall.Kill(sender, syscall.SIGCONT))
 	f.assertDelivered()
