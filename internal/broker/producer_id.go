@@ -16,16 +16,17 @@ const TransactionTimeout = time.Minute
 // InitProducer gets a producer id: a fresh one, or a transactional id's with its next epoch, which fences its last holder.
 // addr is that id's coordinator. Both are empty outside transactions.
 func (c *Client) InitProducer(ctx context.Context, addr, transactionalID string) (id int64, epoch int16, err error) {
-	res, err := Call[*initproducerid.Response](ctx, c, addr, &initproducerid.Request{
+	req := &initproducerid.Request{
 		TransactionalID: transactionalID, TransactionTimeoutMs: int32(TransactionTimeout.Milliseconds()), ProducerID: -1, ProducerEpoch: -1,
-	})
+	}
+	res, err := Call[*initproducerid.Response](ctx, c, addr, req)
 	if err == nil {
 		err = Code(res.ErrorCode)
 	}
-	if err == nil {
-		return res.ProducerID, res.ProducerEpoch, nil
+	if err != nil {
+		return 0, 0, fmt.Errorf("get a producer id: %w", c.advise(err, transactionalID))
 	}
-	return 0, 0, fmt.Errorf("get a producer id: %w", c.advise(err, transactionalID))
+	return res.ProducerID, res.ProducerEpoch, nil
 }
 
 func (c *Client) advise(err error, transactionalID string) error {

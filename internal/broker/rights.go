@@ -36,12 +36,15 @@ func (c *Client) Rights(ctx context.Context, topics []string) (map[string]TopicR
 	if err != nil {
 		return nil, err
 	}
+	// A relay that has used up the quota gets these requests throttled too, though they carry no records.
+	prober := &Client{cfg: c.cfg, dial: c.dial, throttles: throttles{ignored: true}}
+	defer prober.Close()
 	rights, addrs := make(map[string]TopicRights, len(res.Topics)), addresses(res)
 	for _, described := range res.Topics {
 		name, listed := text(described.Topic), described.AuthorizedOperations
 		topic := TopicRights{describeTopic(described, addrs), listedRight(listed, kmsg.ACLOperationWrite), listedRight(listed, kmsg.ACLOperationRead)}
 		if topic.Write == Unknown && len(topic.Leaders) > 0 && topic.Leaders[0] != "" {
-			topic.Write, topic.Read = c.probeWrite(ctx, topic.Leaders[0], name), c.probeRead(ctx, topic.Leaders[0], name)
+			topic.Write, topic.Read = prober.probeWrite(ctx, topic.Leaders[0], name), prober.probeRead(ctx, topic.Leaders[0], name)
 		}
 		rights[name] = topic
 	}

@@ -24,6 +24,8 @@ func (c *Client) Throttled() bool { return c.throttles.recent() }
 // throttles remembers until when each broker wants no requests (KIP-219). The broker only mutes the one connection
 // meanwhile, so a client with several would exceed its quota unless it held back all of them.
 type throttles struct {
+	ignored bool
+
 	mu    sync.Mutex
 	until map[string]time.Time
 }
@@ -58,7 +60,7 @@ func (t *throttles) recent() bool {
 
 // wait blocks until the broker takes the request.
 func (t *throttles) wait(ctx context.Context, addr string, key protocol.ApiKey) error {
-	if isUrgent(key) {
+	if t.ignored || isUrgent(key) {
 		return nil
 	}
 	for remaining := t.remaining(addr); remaining > 0; remaining = t.remaining(addr) {

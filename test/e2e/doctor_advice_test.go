@@ -84,7 +84,7 @@ func (f *fixture) followUntilWell(checks ...string) (said string) {
 	return said
 }
 
-// testRightsByAdvice starts from a principal that can only see its topics, and gives it what doctor asks for and no more.
+// testRightsByAdvice starts from a principal that can only see the position topic and its id, and gives it what doctor asks for and no more.
 func testRightsByAdvice(t *testing.T, cluster *bed.Kafka, metadataVersion int16) {
 	f := setupOn(t, sharedPostgres(), cluster)
 	position := f.topic + ".position"
@@ -93,10 +93,9 @@ func testRightsByAdvice(t *testing.T, cluster *bed.Kafka, metadataVersion int16)
 		"kafka.sasl.mechanism": "plain", "kafka.sasl.username": "relay", "kafka.sasl.password": "right",
 	})
 	f.useGateway(gateway{newest: map[kmsg.Key]int16{kmsg.Metadata: metadataVersion}})
-	f.allow("Describe", f.topic, "")
 	f.allow("Describe", position, "")
 	f.allow("Describe", "", position)
-	assertMentions(t, f.followUntilWell("topics", "producer", "exactly_once"), "may not write to topic "+f.topic+"\n", "cannot create it",
+	assertMentions(t, f.followUntilWell("topics", "producer", "exactly_once"), "may not see topic "+f.topic+"\n", "cannot create it",
 		"may not write to topic "+position, "may not read its position", "may not use the transactional id", "settings of topic")
 	f.assertDiagnosis(0)
 	f.assertRelays()
@@ -121,6 +120,20 @@ func TestDoctorsAdviceOnTopicsDeliversParkedEvents(t *testing.T) {
 	f.insertBulky("order-1")
 	assertMentions(t, f.followUntilWell("sizes"), "exceeds the")
 	f.assertDeliveredOnce()
+}
+
+func TestDoctorsAdviceOnWeakTopics(t *testing.T) {
+	t.Parallel()
+	f := setup(t)
+	f.useTopicWith(bed.Settings{"unclean.leader.election.enable": "true"})
+	f.config["kafka.delivery"], f.config["kafka.position_topic"] = "exactly-once", f.topic+".position"
+	f.kafka.CreateTopic(f.topic+".position", 1, nil)
+	fixes := f.assertDiagnosis(0, "warn replication: unclean election", "warn topics: can expire")
+	// One broker cannot follow the advice to have three replicas.
+	f.follow(slices.DeleteFunc(fixes["replication"], func(fix string) bool { return strings.Contains(fix, "reassign") })...)
+	f.followUntilWell("topics")
+	bed.Eventually(t, "the election to be clean", func() bool { return !strings.Contains(f.run("doctor").Stdout, "unclean") })
+	f.assertRelays()
 }
 
 func TestDoctorWarnsOfAMisspeltVariable(t *testing.T) {

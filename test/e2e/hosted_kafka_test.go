@@ -46,6 +46,13 @@ func (f *fixture) assertRelays() *bed.Relay {
 	return relay
 }
 
+// hasWarned overlooks the refusal with which a new broker answers the first request for a producer id.
+func hasWarned(relay *bed.Relay) bool {
+	return slices.ContainsFunc(strings.Split(relay.Log(), "\n"), func(line string) bool {
+		return strings.Contains(line, "level=WARN") && !strings.Contains(line, "Load In Progress")
+	})
+}
+
 func TestPositionTopicUnderAPolicy(t *testing.T) {
 	t.Parallel()
 	for name, policy := range map[string]gateway{
@@ -84,8 +91,37 @@ func TestDoctorOnABrokerThatListsNoRights(t *testing.T) {
 	f.insert(3, "order-1")
 	f.assertDeliveredOnce()
 	// The last transaction's marker follows its three events.
-	if added := f.kafka.Count(f.topic) - written; added != 4 || strings.Contains(relay.Log(), "level=WARN") {
+	if added := f.kafka.Count(f.topic) - written; added != 4 || hasWarned(relay) {
 		t.Errorf("doctor wrote to the topic or disturbed the relay: %d new offsets", added)
+	}
+}
+
+func TestDoctorOnABrokerUnfitForTransactions(t *testing.T) {
+	t.Parallel()
+	for finding, refuse := range map[string]func(kmsg.Request) kmsg.Response{
+		"transaction.state.log.replication.factor": func(request kmsg.Request) kmsg.Response {
+			if request.Key() != kmsg.FindCoordinator.Int16() {
+				return nil
+			}
+			return &kmsg.FindCoordinatorResponse{ErrorCode: kerr.CoordinatorNotAvailable.Code}
+		},
+		"transaction.max.timeout.ms to 60000": func(request kmsg.Request) kmsg.Response {
+			if describe, ok := request.(*kmsg.DescribeConfigsRequest); !ok || describe.Resources[0].ResourceType != kmsg.ConfigResourceTypeBroker {
+				return nil
+			}
+			return &kmsg.DescribeConfigsResponse{Resources: []kmsg.DescribeConfigsResponseResource{{
+				Configs: []kmsg.DescribeConfigsResponseResourceConfig{{Name: "transaction.max.timeout.ms", Value: kmsg.StringPtr("30000")}},
+			}}}
+		},
+	} {
+		t.Run(finding, func(t *testing.T) {
+			t.Parallel()
+			f, _ := setupExactlyOnceBehind(t, gateway{refuse: refuse})
+			f.assertDiagnosis(1, "fail exactly_once: "+finding)
+			f.config["kafka.delivery"] = "at-least-once"
+			f.assertDiagnosis(0, "skip exactly_once: ")
+			f.assertRelays()
+		})
 	}
 }
 
@@ -134,11 +170,10 @@ func TestQuotaIsObeyed(t *testing.T) {
 			f.insertOfType(tx, strings.Repeat("x", 300_000), 1, "order-1")
 			bed.Must(t, tx.Commit(context.Background()))
 			f.insert(10, "order-1", "order-2")
-			//STATUS
 			f.assertDeliveredOnce()
 			f.insert(10, "order-1", "order-2")
 			f.assertDeliveredOnce()
-			if strings.Contains(relay.Log(), "level=WARN") {
+			if hasWarned(relay) {
 				t.Error("the relay took throttling for an outage")
 			}
 		})
