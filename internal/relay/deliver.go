@@ -50,7 +50,7 @@ func (a *attempt) deliver(ctx context.Context) error {
 		return err
 	}
 	// The offsets only help to notice a later loss, so a failure to store them does not matter.
-	defer func() { _ = keeper.Flush(context.WithoutCancel(ctx)) }()
+	defer func() { _ = keeper.Flush(ctx) }()
 	err = sink.Run(ctx, options, func(ctx context.Context, live *sink.Sink) error {
 		if err := a.lot.Sync(ctx, live); err != nil {
 			return err

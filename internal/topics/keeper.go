@@ -57,7 +57,8 @@ func (k *Keeper) save(ctx context.Context, all bool) error {
 	if len(topics) == 0 {
 		return nil
 	}
-	return k.session.Do(ctx, func(ctx context.Context, conn *pgx.Conn) error { return save(ctx, conn, k.relay, topics) })
+	// They no longer count as unsaved, so only a failure that ends the whole attempt may stop this.
+	return k.session.Do(context.WithoutCancel(ctx), func(ctx context.Context, conn *pgx.Conn) error { return save(ctx, conn, k.relay, topics) })
 }
 
 // Serve carries out operators' requests and stores the offsets, until ctx ends. It calls moved with each topic whose keys move.
