@@ -34,6 +34,8 @@ type Message struct {
 	Columns      []event.Column
 	// Row points into the bytes given to Decode.
 	Row event.Row
+	// Large takes the place of Row for an Insert that DecodeLarge has begun.
+	Large *event.LargeRow
 }
 
 // HeadSize is how many leading bytes of a message InsertTarget needs.
@@ -69,7 +71,7 @@ func InsertTarget(head []byte) (relationID uint32, isInsert bool) {
 func (m *Message) decodeChange(r *reader) {
 	switch tag := r.byte(); tag {
 	case 'I':
-		m.Kind, m.RelationID = Insert, r.uint32()
+		m.Kind, m.RelationID, m.Large = Insert, r.uint32(), nil
 		m.decodeRow(r)
 	case 'B':
 		m.Kind, m.LSN, m.Committed = Begin, event.LSN(r.uint64()), r.time()
@@ -86,10 +88,14 @@ func (m *Message) decodeChange(r *reader) {
 	}
 }
 
-func (m *Message) decodeRow(r *reader) {
+func (r *reader) expectNewRow() {
 	if r.byte() != 'N' {
 		r.fail("an insert has no new row")
 	}
+}
+
+func (m *Message) decodeRow(r *reader) {
+	r.expectNewRow()
 	m.Row = m.Row[:0]
 	for count := r.uint16(); count > 0 && r.err == nil; count-- {
 		switch r.byte() {

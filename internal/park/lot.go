@@ -19,9 +19,6 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/store"
 )
 
-// queryTimeout allows for a buffer's worth of large events.
-const queryTimeout = time.Minute
-
 // Lot is the leader's side of the parked events. It writes on the session that holds the lock.
 type Lot struct {
 	cfg     *config.Config
@@ -45,10 +42,6 @@ type Lot struct {
 // NewLot returns a Lot that calls report whenever the parked events change.
 func NewLot(cfg *config.Config, session *store.Session, report func(count int64, oldest time.Time)) *Lot {
 	return &Lot{cfg: cfg, session: session, report: report, logRate: rate.NewLimiter(1, 100)}
-}
-
-func (l *Lot) do(ctx context.Context, work func(context.Context, *pgx.Conn) error) error {
-	return l.session.DoWithin(ctx, queryTimeout, work)
 }
 
 func (l *Lot) count() int64 { return l.review().Count }
@@ -132,7 +125,7 @@ func (l *Lot) insert(ctx context.Context, refusals []sink.Refusal, transaction i
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	var added []added
-	err := l.do(ctx, func(ctx context.Context, conn *pgx.Conn) (err error) {
+	err := l.session.Do(ctx, func(ctx context.Context, conn *pgx.Conn) (err error) {
 		added, err = l.insertNew(ctx, conn, refusals, transaction)
 		return err
 	})
@@ -164,7 +157,7 @@ func (l *Lot) log(refusal *event.Refusal) {
 func (l *Lot) remove(ctx context.Context, positions []int64) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.do(ctx, func(ctx context.Context, conn *pgx.Conn) error {
+	return l.session.Do(ctx, func(ctx context.Context, conn *pgx.Conn) error {
 		var count, bytes int64
 		err := conn.QueryRow(ctx, deleteSQL("position = ANY ($2)", sizeSQL+" AS size")+"SELECT count(*), coalesce(sum(size), 0) FROM gone",
 			l.cfg.Name, positions).Scan(&count, &bytes)
@@ -180,7 +173,7 @@ func (l *Lot) Settle(ctx context.Context, committed int64) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.unsettled, l.unsettledBytes = 0, 0
-	return l.do(ctx, func(ctx context.Context, conn *pgx.Conn) error {
+	return l.session.Do(ctx, func(ctx context.Context, conn *pgx.Conn) error {
 		_, err := conn.Exec(ctx, deleteSQL("transaction IS NOT NULL AND transaction <> $2", "position")+`
 			UPDATE outbox_relay.parked SET transaction = NULL WHERE relay = $1 AND transaction = $2`, l.cfg.Name, committed)
 		return store.Explain(err, "settle parked events")
@@ -191,7 +184,7 @@ func (l *Lot) Settle(ctx context.Context, committed int64) error {
 func (l *Lot) Sync(ctx context.Context, live *sink.Sink) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.do(ctx, func(ctx context.Context, conn *pgx.Conn) error {
+	return l.session.Do(ctx, func(ctx context.Context, conn *pgx.Conn) error {
 		summary, err := Summarize(ctx, conn, l.cfg.Name)
 		if err != nil {
 			return store.Explain(err, "use the parked events")

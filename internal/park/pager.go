@@ -32,7 +32,7 @@ type candidate struct {
 // next loads the wanted events of the next page, without their pieces.
 func (p *pager) next(ctx context.Context, wanted func(context.Context, candidate) bool) (events []Event, last bool, err error) {
 	var candidates []candidate
-	err = p.lot.do(ctx, func(ctx context.Context, conn *pgx.Conn) (err error) {
+	err = p.lot.session.Do(ctx, func(ctx context.Context, conn *pgx.Conn) (err error) {
 		// Keys can be large too, so the candidates are also bounded in bytes.
 		rows, _ := conn.Query(ctx, `
 			SELECT position, topic, key, reason, payload, size, pieces FROM (
@@ -55,7 +55,7 @@ func (p *pager) next(ctx context.Context, wanted func(context.Context, candidate
 		}
 	}
 	if len(positions) > 0 {
-		err = p.lot.do(ctx, func(ctx context.Context, conn *pgx.Conn) (err error) {
+		err = p.lot.session.Do(ctx, func(ctx context.Context, conn *pgx.Conn) (err error) {
 			events, err = load(ctx, conn, p.lot.cfg.Name, positions)
 			return err
 		})

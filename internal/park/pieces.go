@@ -23,7 +23,7 @@ func (l *Lot) StorePieces(ctx context.Context, large *event.LargeRow) (event.Row
 	pieces, number := event.Pieces{ID: 1 + rand.Int64N(math.MaxInt64)}, 0
 	out := bufio.NewWriterSize(writeFunc(func(data []byte) (int, error) {
 		pieces.Size, number = pieces.Size+int64(len(data)), number+1
-		return len(data), l.do(ctx, func(ctx context.Context, conn *pgx.Conn) error {
+		return len(data), l.session.Do(ctx, func(ctx context.Context, conn *pgx.Conn) error {
 			_, err := conn.Exec(ctx, "INSERT INTO outbox_relay.parked_piece (relay, row_id, number, data) VALUES ($1, $2, $3, $4)",
 				l.cfg.Name, pieces.ID, number, data)
 			return err
@@ -53,7 +53,7 @@ func (l *Lot) loadPieces(ctx context.Context, e *Event) (err error) {
 	packed := make([]byte, 0, e.Pieces.Size)
 	for number := 1; int64(len(packed)) < e.Pieces.Size && err == nil; number++ {
 		var data []byte
-		err = l.do(ctx, func(ctx context.Context, conn *pgx.Conn) error {
+		err = l.session.Do(ctx, func(ctx context.Context, conn *pgx.Conn) error {
 			return conn.QueryRow(ctx, "SELECT data FROM outbox_relay.parked_piece WHERE row_id = $1 AND number = $2", e.Pieces.ID, number).Scan(&data)
 		})
 		packed = append(packed, data...)
@@ -69,7 +69,7 @@ func (l *Lot) loadPieces(ctx context.Context, e *Event) (err error) {
 
 // DropStrayPieces deletes the pieces of rows that a former leader stored and did not get to park.
 func (l *Lot) DropStrayPieces(ctx context.Context) error {
-	return l.do(ctx, func(ctx context.Context, conn *pgx.Conn) error {
+	return l.session.Do(ctx, func(ctx context.Context, conn *pgx.Conn) error {
 		_, err := conn.Exec(ctx, `DELETE FROM outbox_relay.parked_piece WHERE relay = $1
 			AND NOT EXISTS (SELECT FROM outbox_relay.parked WHERE pieces_id = row_id)`, l.cfg.Name)
 		return store.Explain(err, "tidy the parked events")

@@ -31,7 +31,7 @@ func (l *Lot) Remap(ctx context.Context, mapper *Mapper) (err error) {
 			labels.add(&events[i].Refusal)
 		}
 		if len(events) > 0 {
-			err = l.do(ctx, func(ctx context.Context, conn *pgx.Conn) error { return l.relabel(ctx, conn, events, &labels) })
+			err = l.session.Do(ctx, func(ctx context.Context, conn *pgx.Conn) error { return l.relabel(ctx, conn, events, &labels) })
 		}
 		if err != nil {
 			return fmt.Errorf("map parked rows again: %w", err)

@@ -49,7 +49,7 @@ func (r *Retrier) Run(ctx context.Context) error {
 			interval = min(interval, time.Second)
 		}
 		var asked, done int64
-		err := l.do(ctx, func(ctx context.Context, conn *pgx.Conn) error {
+		err := l.session.Do(ctx, func(ctx context.Context, conn *pgx.Conn) error {
 			return conn.QueryRow(ctx, "SELECT retry_asked, retry_done FROM outbox_relay.checkpoint WHERE name = $1", l.cfg.Name).Scan(&asked, &done)
 		})
 		if err != nil || asked == done && time.Since(retried) < interval {
@@ -65,7 +65,7 @@ func (r *Retrier) Run(ctx context.Context) error {
 		if retried = time.Now(); asked == done {
 			return nil
 		}
-		return l.do(ctx, func(ctx context.Context, conn *pgx.Conn) error {
+		return l.session.Do(ctx, func(ctx context.Context, conn *pgx.Conn) error {
 			_, err := conn.Exec(ctx, "UPDATE outbox_relay.checkpoint SET retry_done = $2 WHERE name = $1", l.cfg.Name, asked)
 			return err
 		})

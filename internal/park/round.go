@@ -97,7 +97,7 @@ func (r *round) offer(ctx context.Context, out *sink.Sink, events []Event) error
 	if err := r.lot.remove(ctx, published); err != nil || len(changed) == 0 {
 		return err
 	}
-	return r.lot.do(ctx, func(ctx context.Context, conn *pgx.Conn) error { return r.lot.storeReasons(ctx, conn, changed) })
+	return r.lot.session.Do(ctx, func(ctx context.Context, conn *pgx.Conn) error { return r.lot.storeReasons(ctx, conn, changed) })
 }
 
 // send maps the events, and waits until Kafka has taken or refused each.

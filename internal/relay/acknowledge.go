@@ -128,6 +128,7 @@ func (s *streamer) takeReading(ctx context.Context) (checkpoint.Reading, error) 
 	case server.TakesRelayForStandby():
 		return reading, errors.New("synchronous_standby_names now matches the relay")
 	}
+	s.out.AwaitStandby(server.SynchronousStandbys != "")
 	reading.Snapshot, err = checkpoint.ParseSnapshot(snapshot)
 	return reading, err
 }

@@ -31,6 +31,8 @@ func (a *attempt) stream(ctx context.Context) error {
 	if err := a.row.touch(ctx); err != nil {
 		return err
 	}
+	// The first reading of the server lifts this, if it has no synchronous standby.
+	a.out.AwaitStandby(true)
 	row := a.row.get()
 	s := &streamer{attempt: a, shapes: map[uint32]*shape{}, keeper: keeper{watermark: checkpoint.NewWatermark(row.LSN)}}
 	ctx, done := a.slotUse.begin(ctx)
@@ -126,7 +128,11 @@ func (s *streamer) read(ctx context.Context, position event.Position) error {
 		case decode.Insert:
 			if shape := s.shapes[message.RelationID]; shape != nil {
 				origin.Position.Ordinal++
-				err = s.out.publish(ctx, shape, message.Row, origin)
+				if message.Large == nil {
+					err = s.out.publish(ctx, shape, message.Row, origin)
+				} else {
+					err = s.out.publishLarge(ctx, shape, message.Large, origin)
+				}
 			}
 		case decode.Begin:
 			position.Commit, position.Sent = message.LSN, message.Sent.UnixMicro()

@@ -49,6 +49,8 @@ type Stream struct {
 	// large holds a message that does not fit the buffer.
 	large    []byte
 	rowLimit config.Size
+	// oversized is what is left of a row above the limit, which the caller of Receive reads from the socket.
+	oversized io.LimitedReader
 
 	writing      sync.Mutex
 	acknowledged event.LSN
@@ -108,6 +110,9 @@ func (s *Stream) Receive(message *decode.Message) error {
 		if err != nil {
 			return err
 		}
+		if size := s.oversized.N; size > 0 {
+			return message.DecodeLarge(&s.oversized, int(size))
+		}
 		if kind == 'd' && body != nil {
 			err := message.Decode(body)
 			s.socket.saw(message, len(body))
@@ -119,8 +124,13 @@ func (s *Stream) Receive(message *decode.Message) error {
 	}
 }
 
-// readFrame returns the next message of the wire protocol, with a nil body if it passed over that.
+// readFrame returns the next message of the wire protocol, with a nil body if it passed over that or left it in oversized.
 func (s *Stream) readFrame() (kind byte, body []byte, err error) {
+	if s.oversized.N > 0 {
+		if _, err := io.CopyN(io.Discard, &s.oversized, s.oversized.N); err != nil {
+			return 0, nil, err
+		}
+	}
 	header, err := s.in.Peek(frameHeader)
 	if err != nil {
 		return 0, nil, err
@@ -151,7 +161,8 @@ func (s *Stream) readLarge(size int) ([]byte, error) {
 		return nil, err
 	}
 	if size > int(s.rowLimit) {
-		return nil, &config.RowSizeError{Size: config.Size(size), Limit: s.rowLimit}
+		s.oversized = io.LimitedReader{R: s.in, N: int64(size)}
+		return nil, nil
 	}
 	if cap(s.large) < size {
 		s.large = make([]byte, size)

@@ -59,7 +59,9 @@ type Reader struct {
 	columns   []event.Column
 	// mapped has the places of the mapped columns among them.
 	mapped []int
-	large  postgres.LargeRows
+	// fetchRows is how many rows the next fetch of a scan asks for.
+	fetchRows int
+	large     postgres.LargeRows
 }
 
 // facts is the number of values that come before a row's columns.
@@ -77,7 +79,7 @@ func (t *Table) Read() (columns []event.Column) {
 
 // OpenReader connects.
 func OpenReader(ctx context.Context, cfg *config.Config, t *Table) (r *Reader, err error) {
-	r = &Reader{table: t, relay: cfg.Name, limit: cfg.Source.MaxRowSize, columns: t.Read()}
+	r = &Reader{table: t, relay: cfg.Name, limit: cfg.Source.MaxRowSize, columns: t.Read(), fetchRows: firstFetchRows}
 	if r.conn, err = postgres.Connect(ctx, cfg.Postgres, ByIndex, postgres.ForBulkReading(r.limit, &r.large)); err != nil {
 		return nil, err
 	}

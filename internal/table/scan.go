@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgtype"
@@ -16,9 +15,9 @@ import (
 
 const (
 	// A fetch aims at fetchBytes, going by the rows before it, so that it holds its snapshot only briefly.
-	firstFetchRows = 1000
-	fetchBytes     = 32 << 20
-	fetchTimeout   = 2 * time.Minute
+	// It asks for at most fetchGrowth times the rows of the last one, as a few small rows say little of the next.
+	firstFetchRows, fetchGrowth = 128, 8
+	fetchBytes                  = 32 << 20
 )
 
 // Scan yields, in seq order, the rows of a tracked table that one snapshot sees and an earlier one does not.
@@ -30,9 +29,8 @@ type Scan struct {
 	// After is the seq of the last row that was visited.
 	After int64
 	// page is what is left of the keys that were fetched last.
-	page      page
-	fetchRows int
-	open      bool
+	page page
+	open bool
 }
 
 // page names rows by their transactions and their seq, in order. All rows of one transaction are in a scan, or none.
@@ -79,21 +77,19 @@ func (r *Reader) Scan(ctx context.Context, from, to checkpoint.Snapshot, after i
 		return nil, r.explain(errReplaced)
 	}
 	total := results[len(results)-2].CommandTag.RowsAffected()
-	return &Scan{reader: r, Total: total, After: after, fetchRows: firstFetchRows, open: total > 0}, nil
+	return &Scan{reader: r, Total: total, After: after, open: total > 0}, nil
 }
 
 // Next visits up to a page of rows, and returns how many: zero at the end. The query holds a snapshot meanwhile,
 // so a visitor that cannot go on should fail. The next call then starts again at the row that it failed on.
 func (s *Scan) Next(ctx context.Context, visit func(*Row) error) (int, error) {
-	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
-	defer cancel()
 	if len(s.page.seqs) == 0 {
 		if err := s.nextPage(ctx); err != nil || len(s.page.seqs) == 0 {
 			return 0, err
 		}
 	}
 	seqs := s.page.seqs
-	r, t, wanted, visited, size := s.reader, s.reader.table, min(len(seqs), s.fetchRows), 0, 1
+	r, t, wanted, visited, size := s.reader, s.reader.table, min(len(seqs), s.reader.fetchRows), 0, 1
 	sql := fmt.Sprintf("SELECT %s FROM %s WHERE %s = ANY ($1::bigint[]) AND %[4]s > $2::bigint AND %[4]s <= $3::bigint ORDER BY %[4]s LIMIT %[5]d",
 		r.selection, t.SQL(), t.TxIDSQL(), t.SeqSQL(), wanted)
 	params := [][]byte{
@@ -113,7 +109,7 @@ func (s *Scan) Next(ctx context.Context, visit func(*Row) error) (int, error) {
 		}
 		return err
 	})
-	s.page.seqs, s.fetchRows = seqs[visited:], max(visited*fetchBytes/size, 1)
+	s.page.seqs, r.fetchRows = seqs[visited:], max(min(visited*fetchBytes/size, max(visited*fetchGrowth, r.fetchRows)), 1)
 	if err == nil && visited != wanted {
 		err = t.changedError()
 	}

@@ -71,6 +71,9 @@ func (l *Link) DropResponses() { l.responses.dropping.Store(true) }
 // Dropped returns how many bytes DropResponses has discarded so far.
 func (l *Link) Dropped() int64 { return l.responses.dropped.Load() }
 
+// Requested returns how many bytes clients have sent so far.
+func (l *Link) Requested() int64 { return l.requests.passed.Load() }
+
 // Heal ends all faults.
 func (l *Link) Heal() {
 	l.t.Helper()
@@ -92,8 +95,8 @@ func (l *Link) open() {
 
 // flow is the state of one direction of a link.
 type flow struct {
-	frozen, dropping atomic.Bool
-	delay, dropped   atomic.Int64
+	frozen, dropping       atomic.Bool
+	delay, dropped, passed atomic.Int64
 }
 
 // valve is a toxic that stays in place and follows a flow. Adding and removing toxiproxy's own
@@ -115,6 +118,7 @@ func (v *valve) Pipe(stub *toxics.ToxicStub) {
 			waitWhile(&v.flow.dropping)
 			return
 		}
+		v.flow.passed.Add(int64(len(chunk.Data)))
 		stub.Output <- chunk
 	}
 	waitWhile(&v.flow.frozen)

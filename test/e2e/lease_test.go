@@ -19,11 +19,9 @@ func TestALeaderThatWakesAfterATakeoverSendsNothing(t *testing.T) {
 	former.WaitMetric("oldest_unsent_age_seconds", bed.AtLeast(1))
 	former.WaitLog("Kafka does not take events")
 	former.Signal(syscall.SIGSTOP)
-	f.db.Await("SELECT NOT EXISTS (SELECT FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'outbox-relay' AND backend_type = 'walsender')")
-
 	// It wakes to a silent Postgres, so that it cannot learn of the takeover in time.
 	toPostgres.Freeze()
-	f.binary.Start(t, direct, "run")
+	f.binary.Start(t, direct, "run").WaitMode("wal")
 	f.insert(5, "order-1")
 	f.assertDeliveredOnce()
 	toKafka.Heal()

@@ -157,10 +157,8 @@ func TestAMissingTopicIsForgottenWithItsEvents(t *testing.T) {
 	f.mustRun(append([]string{"parked", "discard"}, ids...)...)
 	// Only a span of time can show that nothing is asked.
 	bed.Eventually(t, "three seconds without a request", func() bool {
-		before := link.Dropped()
-		link.DropResponses()
-		defer link.Heal()
+		before := link.Requested()
 		time.Sleep(3 * time.Second)
-		return link.Dropped() == before
+		return link.Requested() == before
 	})
 }
