@@ -47,6 +47,8 @@ var consumerFaults = []fault{
 	{name: "consumer left and rejoined", weight: 14, inject: func(b blow) bool { return b.consumer().restart(b.hold, nil) }},
 	{name: "consumer frozen", weight: 5, inject: func(b blow) bool { return b.consumer().freeze(b.hold) }},
 	{name: "consumer frozen past eviction", weight: 1, fullOnly: true, inject: func(b blow) bool { return b.consumer().freeze(pastEviction) }},
+	{name: "consumers' Postgres crashed", weight: 3, inject: crashInbox},
+	{name: "consumers' database restored", weight: 2, fullOnly: true, alone: true, inject: restoreInbox},
 }
 
 func (b blow) consumer() *replica { return b.consumers[b.pick%2] }
@@ -119,6 +121,14 @@ func (b blow) bouncePostgres(stop func(*bed.Postgres)) bool {
 	defer b.postgresMu.Unlock()
 	stop(b.db.Server)
 	b.db.Server.Start()
+	return true
+}
+
+func crashInbox(b blow) bool {
+	b.inboxMu.Lock()
+	defer b.inboxMu.Unlock()
+	b.inbox.Server.Crash()
+	b.inbox.Server.Start()
 	return true
 }
 

@@ -9,7 +9,7 @@ import (
 	"github.com/outbox-relay/outbox-relay/test/bed"
 )
 
-// historyFaults take the database back to an earlier state. Any inbox is on the same server, and goes back with it.
+// historyFaults take the database back to an earlier state.
 var historyFaults = []fault{
 	{name: "restored from a disk copy", weight: 2, fullOnly: true, alone: true, inject: restoreDiskCopy},
 	{name: "failover that loses commits", weight: 2, fullOnly: true, alone: true, inject: failOver},
@@ -17,16 +17,35 @@ var historyFaults = []fault{
 
 // restoreDiskCopy brings back the slot too, and uses the same timeline, LSNs and transaction ids again.
 func restoreDiskCopy(b blow) bool {
-	horizon, server, saved := b.awaitCheckpoint(), b.db.Server, bed.TempDir(b.t)
-	b.withBacklog(func() {
-		server.Crash()
-		bed.Output(b.t, exec.Command("cp", "--archive", "--no-target-directory", server.Dir, saved))
-		server.Start()
-	})
+	horizon, server := b.awaitCheckpoint(), b.db.Server
+	var saved string
+	b.withBacklog(func() { saved = b.copyDisk(server) })
 	b.abandonHistory(horizon)
 	server.Dir = saved
 	server.Start()
 	return true
+}
+
+// restoreInbox takes back the consumers' database alone, so no relay sends anything again.
+func restoreInbox(b blow) bool {
+	server := b.inbox.Server
+	saved := b.copyDisk(server)
+	b.awaitRecovery()
+	time.Sleep(b.hold)
+	server.Crash()
+	bed.Must(b.t, os.RemoveAll(server.Dir))
+	server.Dir = saved
+	server.Start()
+	return true
+}
+
+// copyDisk returns a copy of the data directory as a crash leaves it, which is also what a snapshot of the disk holds.
+func (w *world) copyDisk(server *bed.Postgres) (dir string) {
+	dir = bed.TempDir(w.t)
+	server.Crash()
+	bed.Output(w.t, exec.Command("cp", "--archive", "--no-target-directory", server.Dir, dir))
+	server.Start()
+	return dir
 }
 
 // failOver promotes a standby that has stopped following, and that has no copy of the slot.

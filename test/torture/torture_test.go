@@ -66,7 +66,8 @@ func TestTorture(t *testing.T) {
 			if seed == 0 {
 				seed = 1 + rand.Uint64N(1e9)
 			}
-			t.Logf("seed %d; to repeat: go test ./torture -run 'TestTorture/^%s$' -full=%t -only=%q -seed=%d", seed, profile.name, *full, *only, seed)
+			t.Logf("seed %d; to repeat: go test ./torture -run 'TestTorture/^%s$' -full=%t -faults=%d -only=%q -seed=%d",
+				seed, profile.name, *full, *faults, *only, seed)
 			torture(t, profile, seed)
 		})
 	}

@@ -28,7 +28,7 @@ type world struct {
 	nearFork  nearFork
 
 	// A fault holds the lock of what it harms, so that only faults on different things overlap.
-	postgresMu, clusterMu, quotaMu sync.Mutex
+	postgresMu, inboxMu, clusterMu, quotaMu sync.Mutex
 }
 
 // replica is a process that faults stop and start, with its own links to both servers.
@@ -97,7 +97,7 @@ func (w *world) startRelays() {
 }
 
 func (w *world) startConsumers() {
-	w.inbox = w.db.Server.NewDatabase(w.t)
+	w.inbox = bed.StartPostgres(w.t, bed.Settings{"max_wal_size": "256MB"}).NewDatabase(w.t)
 	config := bed.Config{
 		"postgres.url": w.inbox.URL(), "kafka.brokers": w.cluster.Addrs(), "inbox.consumer": w.name, "inbox.topics": w.topics,
 	}
