@@ -59,12 +59,13 @@ func loadBulk(b blow) bool {
 	return b.try(bulkLoad)
 }
 
-// imposeQuota allows the relays a fraction of what the writers produce.
+// imposeQuota allows the relays a fraction of what the writers produce. The pause that one request earns outlasts the
+// quota, so a much lower rate would look like a stall.
 func imposeQuota(b blow) bool {
-	const bytesPerEvent, lasts = 8, 6 * time.Second
+	const lowestRate, bytesPerEvent, lasts = 25_000, 30, 6 * time.Second
 	b.quotaMu.Lock()
 	defer b.quotaMu.Unlock()
-	b.alterQuota(kadm.AlterClientQuotaOp{Key: "producer_byte_rate", Value: bytesPerEvent * b.size.eventsPerSecond})
+	b.alterQuota(kadm.AlterClientQuotaOp{Key: "producer_byte_rate", Value: max(lowestRate, bytesPerEvent*b.size.eventsPerSecond)})
 	time.Sleep(lasts + b.hold)
 	b.alterQuota(kadm.AlterClientQuotaOp{Key: "producer_byte_rate", Remove: true})
 	return true
