@@ -10,14 +10,11 @@ import (
 	"github.com/segmentio/kafka-go/protocol/initproducerid"
 )
 
-// TransactionTimeout is how long a coordinator lets one of the relay's transactions stay open.
-const TransactionTimeout = time.Minute
-
 // InitProducer gets a producer id: a fresh one, or a transactional id's with its next epoch, which fences its last holder.
-// addr is that id's coordinator. Both are empty outside transactions.
-func (c *Client) InitProducer(ctx context.Context, addr, transactionalID string) (id int64, epoch int16, err error) {
+// addr is that id's coordinator. Both are empty outside transactions, and the timeout is then unused.
+func (c *Client) InitProducer(ctx context.Context, addr, transactionalID string, timeout time.Duration) (id int64, epoch int16, err error) {
 	req := &initproducerid.Request{
-		TransactionalID: transactionalID, TransactionTimeoutMs: int32(TransactionTimeout.Milliseconds()), ProducerID: -1, ProducerEpoch: -1,
+		TransactionalID: transactionalID, TransactionTimeoutMs: int32(timeout.Milliseconds()), ProducerID: -1, ProducerEpoch: -1,
 	}
 	res, err := Call[*initproducerid.Response](ctx, c, addr, req)
 	if err == nil {
@@ -50,7 +47,7 @@ func (c *Client) ProducerFix(err error, transactionalID string) string {
 	case code == kafka.TransactionalIDAuthorizationFailed:
 		return grant + "Write --transactional-id " + transactionalID
 	case code == kafka.InvalidTransactionTimeout:
-		return fmt.Sprintf("raise the brokers' transaction.max.timeout.ms to %d or more", TransactionTimeout.Milliseconds())
+		return "raise the brokers' transaction.max.timeout.ms"
 	default:
 		return ""
 	}

@@ -4,12 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"strconv"
 	"time"
 
 	"github.com/segmentio/kafka-go"
 
-	"github.com/outbox-relay/outbox-relay/internal/broker"
 	"github.com/outbox-relay/outbox-relay/internal/config"
 	"github.com/outbox-relay/outbox-relay/internal/retry"
 )
@@ -20,7 +18,7 @@ const coordinatorWait = 20 * time.Second
 // checkProducer applies to either delivery, since parked and replayed events are written outside transactions.
 func (e *exam) checkProducer(ctx context.Context) ([]Finding, error) {
 	err := awaitCoordinator(ctx, func() error {
-		_, _, err := e.kafka.InitProducer(ctx, "", "")
+		_, _, err := e.kafka.InitProducer(ctx, "", "", time.Minute)
 		return err
 	})
 	if errors.Is(err, kafka.ClusterAuthorizationFailed) {
@@ -46,11 +44,6 @@ func (e *exam) checkExactlyOnce(ctx context.Context) ([]Finding, error) {
 			"no broker coordinates transactions"), nil
 	case err != nil:
 		return problem(Failed, "use a cluster that supports transactions, or set kafka.delivery to "+config.AtLeastOnce, "%v", err), nil
-	}
-	// Few principals may read a broker's settings, and the default is ample.
-	setting, _ := e.kafka.BrokerConfig(ctx, "transaction.max.timeout.ms")
-	if longest, err := strconv.ParseInt(setting, 10, 64); err == nil && longest < broker.TransactionTimeout.Milliseconds() {
-		return problem(Failed, e.kafka.ProducerFix(kafka.InvalidTransactionTimeout, id), "the brokers allow a transaction only %d ms", longest), nil
 	}
 	return found(Passed, "the relay may use the transactional id %s", id), nil
 }

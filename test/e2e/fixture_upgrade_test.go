@@ -57,7 +57,11 @@ func (f *fixture) startAsAdvised(command string) (relay *bed.Relay, advice strin
 		f.t.Fatalf("the refusal names no command: %s", refusal)
 	}
 	advice = named[len(named)-1][1]
-	if output := f.mustRun(strings.Fields(advice)...); strings.Contains(advice, "--print") {
+	config := f.config
+	if strings.Contains(refusal, "URL of the schema's owner") {
+		config = config.With(bed.Config{"postgres.url": f.db.URL()})
+	}
+	if output := f.binary.MustRun(f.t, config, strings.Fields(advice)...); strings.Contains(advice, "--print") {
 		f.db.Script(output)
 	}
 	return f.binary.Start(f.t, f.config, command), advice

@@ -96,33 +96,18 @@ func TestDoctorOnABrokerThatListsNoRights(t *testing.T) {
 	}
 }
 
-func TestDoctorOnABrokerUnfitForTransactions(t *testing.T) {
+func TestDoctorOnAClusterWithoutATransactionLog(t *testing.T) {
 	t.Parallel()
-	for finding, refuse := range map[string]func(kmsg.Request) kmsg.Response{
-		"transaction.state.log.replication.factor": func(request kmsg.Request) kmsg.Response {
-			if request.Key() != kmsg.FindCoordinator.Int16() {
-				return nil
-			}
-			return &kmsg.FindCoordinatorResponse{ErrorCode: kerr.CoordinatorNotAvailable.Code}
-		},
-		"transaction.max.timeout.ms to 60000": func(request kmsg.Request) kmsg.Response {
-			if describe, ok := request.(*kmsg.DescribeConfigsRequest); !ok || describe.Resources[0].ResourceType != kmsg.ConfigResourceTypeBroker {
-				return nil
-			}
-			return &kmsg.DescribeConfigsResponse{Resources: []kmsg.DescribeConfigsResponseResource{{
-				Configs: []kmsg.DescribeConfigsResponseResourceConfig{{Name: "transaction.max.timeout.ms", Value: kmsg.StringPtr("30000")}},
-			}}}
-		},
-	} {
-		t.Run(finding, func(t *testing.T) {
-			t.Parallel()
-			f, _ := setupExactlyOnceBehind(t, gateway{refuse: refuse})
-			f.assertDiagnosis(1, "fail exactly_once: "+finding)
-			f.config["kafka.delivery"] = "at-least-once"
-			f.assertDiagnosis(0, "skip exactly_once: ")
-			f.assertRelays()
-		})
-	}
+	f, _ := setupExactlyOnceBehind(t, gateway{refuse: func(request kmsg.Request) kmsg.Response {
+		if request.Key() != kmsg.FindCoordinator.Int16() {
+			return nil
+		}
+		return &kmsg.FindCoordinatorResponse{ErrorCode: kerr.CoordinatorNotAvailable.Code}
+	}})
+	f.assertDiagnosis(1, "fail exactly_once: transaction.state.log.replication.factor")
+	f.config["kafka.delivery"] = "at-least-once"
+	f.assertDiagnosis(0, "skip exactly_once: ")
+	f.assertRelays()
 }
 
 func TestDoctorOnMSKWithoutIdempotentWrites(t *testing.T) {
@@ -169,9 +154,11 @@ func TestQuotaIsObeyed(t *testing.T) {
 			tx := f.db.Begin()
 			f.insertOfType(tx, strings.Repeat("x", 300_000), 1, "order-1")
 			bed.Must(t, tx.Commit(context.Background()))
-			f.insert(10, "order-1", "order-2")
-			f.assertDeliveredOnce()
-			f.insert(10, "order-1", "order-2")
+			// Each look at the status leaves an event, so that one is sure to be waiting.
+			bed.Eventually(t, "status to name the quota", func() bool {
+				f.insert(1, "order-1", "order-2")
+				return strings.Contains(f.run("status").Stdout, "throttled")
+			})
 			f.assertDeliveredOnce()
 			if hasWarned(relay) {
 				t.Error("the relay took throttling for an outage")
