@@ -14,6 +14,7 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
 	"github.com/outbox-relay/outbox-relay/internal/replication"
 	"github.com/outbox-relay/outbox-relay/internal/route"
+	"github.com/outbox-relay/outbox-relay/internal/store"
 	"github.com/outbox-relay/outbox-relay/internal/table"
 )
 
@@ -28,6 +29,8 @@ type exam struct {
 	slot   replication.Slot
 	table  *table.Table
 	router *route.Router
+	// migration is set if the schema is of an earlier release.
+	migration *store.Migration
 	// sampled counts the rows of the sample, and largest has the size of its largest record in each topic.
 	sampled int
 	largest map[string]config.Size
@@ -65,6 +68,7 @@ func (e *exam) checks() []check {
 		{"environment", nothing, checkEnvironment},
 		{"postgres", nothing, e.connect},
 		{"version", e.needsPostgres, e.checkVersion},
+		{"schema", e.needsPostgres, e.checkSchema},
 		{"table", e.needsPostgres, e.checkTable},
 		{"privileges", e.needsPostgres, e.checkPrivileges},
 		{"rows", e.needsRouter, e.checkRows},
@@ -76,8 +80,8 @@ func (e *exam) checks() []check {
 		{"spill", e.needsStream, e.checkSpill},
 		{"failover", e.needsStream, e.checkFailover},
 		{"transactions", e.needsStream, e.checkTransactions},
-		{"relay", e.needsTable, e.checkRelay},
-		{"other_relays", e.needsTable, e.checkOtherRelays},
+		{"relay", e.readingState(e.needsTable), e.checkRelay},
+		{"other_relays", e.readingState(e.needsTable), e.checkOtherRelays},
 		{"kafka", nothing, e.connectKafka},
 		{"brokers", e.needsKafka, e.checkBrokers},
 		{"topics", e.needsKafka, e.checkTopics},
@@ -85,7 +89,7 @@ func (e *exam) checks() []check {
 		{"exactly_once", e.needsTransactions, e.checkExactlyOnce},
 		{"replication", e.needsTopics, e.checkReplication},
 		{"sizes", e.needsTopics, e.checkSizes},
-		{"position", e.needsPosition, e.checkPosition},
+		{"position", e.readingState(e.needsPosition), e.checkPosition},
 	}
 }
 

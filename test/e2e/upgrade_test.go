@@ -91,6 +91,24 @@ func TestUpgrade(t *testing.T) {
 	}
 }
 
+func TestUpgradeIsForeseenByDoctor(t *testing.T) {
+	t.Parallel()
+	f := setupReleased(t)
+	f.config["kafka.delivery"], f.config["outbox.topic"] = "exactly-once", f.topic
+	f.useOwningRole()
+	f.track()
+	owner := f.config.With(nil)
+	f.db.Exec("ALTER ROLE " + f.useGrantedRole() + " REPLICATION")
+	f.stopCleanly(f.assertRelays())
+
+	f.upgrade()
+	f.assertDiagnosis(1, "fail schema: init --print")
+	f.config = owner
+	f.assertDiagnosis(0, "ok schema: will migrate")
+	f.assertRelays()
+	f.assertDiagnosis(0, "ok schema: needs no migration")
+}
+
 func TestUpgradeBesideTheReleasedLeader(t *testing.T) {
 	t.Parallel()
 	for _, c := range []upgradeCase{
@@ -102,17 +120,15 @@ func TestUpgradeBesideTheReleasedLeader(t *testing.T) {
 			t.Parallel()
 			o, released := c.deploy(t)
 			relay := c.startUpgraded(o)
-			relay.WaitMode("standby")
-			// The released leader publishes, parks and stores its checkpoint in whatever the schema now is.
+			// The released leader goes on in the new schema, or exits when it meets a change. Either way the promise holds.
 			o.write()
 			o.assertHeld()
-			relay.WaitMode("standby")
 			o.write()
-			o.stopCleanly(released)
+			stoppedCleanly := released.Stop() == 0
 
 			o.write()
 			o.assertHeld()
-			if repeats := o.cure(relay); repeats > 0 {
+			if repeats := o.cure(relay); repeats > 0 && (stoppedCleanly || c.delivery == "exactly-once") {
 				t.Errorf("%d records are repeats", repeats)
 			}
 		})
