@@ -39,6 +39,16 @@ func (e *exam) checkSlot(ctx context.Context) ([]Finding, error) {
 	if err := slot.CheckKind(); err != nil {
 		return nil, err
 	}
+	row, err := e.checkpoint(ctx)
+	switch {
+	case err != nil:
+		return nil, err
+	case row == nil || row.OwnsSlot(slot.Name) || row.Slot != slot.Name && row.LSN != 0:
+	case e.cfg.Source.Mode == config.ModePoll:
+		return found(Passed, "polling needs no slot, and leaves slot %s alone, which is not the relay's", slot.Name), nil
+	case row.FollowsTable():
+		return []Finding{fromError(e.streamLevel(), slot.NotOwned())}, nil
+	}
 	led, err := store.IsLed(ctx, e.conn, e.cfg.Name)
 	held := config.Size(slot.Retained)
 	switch {
@@ -58,6 +68,18 @@ func (e *exam) checkSlot(ctx context.Context) ([]Finding, error) {
 	default:
 		return found(Passed, "slot %s holds %s", slot.Name, held), nil
 	}
+}
+
+// checkpoint returns nil before the relay's first start, and where the privileges check has failed.
+func (e *exam) checkpoint(ctx context.Context) (row *store.Checkpoint, err error) {
+	installed, err := store.Installed(ctx, e.conn)
+	if installed && err == nil {
+		row, err = store.Load(ctx, e.conn, e.cfg.Name)
+	}
+	if config.IsMistake(err) {
+		return nil, nil
+	}
+	return row, err
 }
 
 func (e *exam) checkFreeSlots(ctx context.Context) ([]Finding, error) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
 	"github.com/outbox-relay/outbox-relay/internal/config"
 	"github.com/outbox-relay/outbox-relay/internal/event"
 	"github.com/outbox-relay/outbox-relay/internal/relay"
@@ -26,6 +27,12 @@ func (e *exam) checkTable(ctx context.Context) (problems []Finding, _ error) {
 	}
 	if err := relay.CheckMode(e.cfg, capable, t); err != nil {
 		problems = append(problems, fromError(Failed, err))
+	} else if fault := t.TrackingFault(); fault != nil {
+		problems = append(problems, fromError(Warned, fault))
+	}
+	if t.Partitioned && !t.Tracked {
+		problems = append(problems, problem(Warned, "never update the partition key, or run `outbox-relay init --track`, whose triggers refuse that",
+			"an UPDATE that moves a row of %s to another partition publishes it again, as Postgres streams that as an insert", t.Name)...)
 	}
 	if t.Tracked {
 		return orPassed(problems, "%s is tracked, and has the mapped columns", t.Name), nil
@@ -95,6 +102,8 @@ func (e *exam) checkRelay(ctx context.Context) ([]Finding, error) {
 	switch {
 	case state.State == status.NotStarted:
 		return e.checkFirstStart(), nil
+	case state.GapKind == checkpoint.GapOlderShape:
+		problems = found(Failed, "the relay is stopped: %s", state.Gap)
 	case state.State == status.Stopped:
 		problems = problem(Failed, "`outbox-relay recover`", "the relay is stopped at a gap: %s", state.Gap)
 	case state.State == status.NoLeader:

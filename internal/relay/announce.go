@@ -6,6 +6,7 @@ import (
 	"log/slog"
 
 	"github.com/outbox-relay/outbox-relay/internal/broker"
+	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
 	"github.com/outbox-relay/outbox-relay/internal/monitor"
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
 	"github.com/outbox-relay/outbox-relay/internal/store"
@@ -48,9 +49,14 @@ func (a *attempt) working() {
 }
 
 func (r *relay) failed(err error) {
-	if _, r.atGap = errors.AsType[*Gap](err); r.atGap {
+	var gap *Gap
+	if gap, r.atGap = errors.AsType[*Gap](err); r.atGap {
+		message := "stopped at a gap: events may be missing"
+		if gap.Kind == checkpoint.GapOlderShape {
+			message = "stopped at rows that the config cannot map"
+		}
 		r.state.SetMode(monitor.ModeStopped, ReasonGap)
-		r.trouble.Failed(slog.LevelError, "stopped at a gap: events may be missing", err)
+		r.trouble.Failed(slog.LevelError, message, err)
 		return
 	}
 	r.state.SetMode(monitor.ModeConnecting, "")

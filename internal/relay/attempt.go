@@ -3,10 +3,12 @@ package relay
 import (
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
 	"github.com/outbox-relay/outbox-relay/internal/park"
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
 	"github.com/outbox-relay/outbox-relay/internal/replication"
@@ -19,7 +21,10 @@ import (
 // stopGrace is how long an orderly stop may take to finish the transaction under way and flush.
 const stopGrace = 10 * time.Second
 
-var errStopOverdue = errors.New("the time for an orderly stop has run out")
+var (
+	errStopOverdue  = errors.New("the time for an orderly stop has run out")
+	errTableChanged = errors.New("the outbox table has changed")
+)
 
 // attempt is one term as leader. When anything but Kafka fails, all of it is discarded.
 type attempt struct {
@@ -38,6 +43,10 @@ type attempt struct {
 	publication replication.Publication
 	lot         *park.Lot
 	slotUse     slotUse
+	// looking is held by each turn of the watch, and by what replaces the table and the row under it.
+	looking sync.Mutex
+	// leftOut is the condition on the rows that this attempt has chosen to begin without, if it has.
+	leftOut string
 
 	// These belong to the goroutine that reads the source.
 	out    publisher
@@ -77,7 +86,7 @@ func (r *relay) attempt(stopping context.Context, prepare func(*attempt, context
 				return err
 			}
 		}
-		return beside(ctx, a.deliver, a.retain)
+		return a.doubtGap(ctx, beside(ctx, a.deliver, a.retain, a.countLeftOut))
 	}, a.watch)
 	if gap, ok := errors.AsType[*Gap](err); ok {
 		a.recordGap(ctx, gap)
@@ -85,9 +94,22 @@ func (r *relay) attempt(stopping context.Context, prepare func(*attempt, context
 	return err
 }
 
-// retain never fails, so that retention cannot disturb delivery.
+// doubtGap leaves it to the next attempt to judge a change of the table that has kept a position from being stored.
+// The statement that refused cannot tell whether the change was harmless.
+func (a *attempt) doubtGap(ctx context.Context, err error) error {
+	gap, ok := errors.AsType[*Gap](err)
+	if !ok || a.catchUpOnly || gap.Kind != checkpoint.GapPublication && gap.Kind != checkpoint.GapTrackingLost {
+		return err
+	}
+	if same, _ := ask(ctx, a, a.table.Unchanged); same {
+		return err
+	}
+	return errTableChanged
+}
+
+// retain never fails, so that retention cannot disturb delivery. It rests while the tracking is broken.
 func (a *attempt) retain(ctx context.Context) error {
-	if !a.catchUpOnly {
+	if !a.catchUpOnly && a.table.Tracked && a.table.Indexed {
 		retention.Run(ctx, a.cfg, a.table, a.state.Expired)
 	}
 	return nil

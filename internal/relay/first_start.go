@@ -7,6 +7,7 @@ import (
 
 	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
 	"github.com/outbox-relay/outbox-relay/internal/config"
+	"github.com/outbox-relay/outbox-relay/internal/monitor"
 	"github.com/outbox-relay/outbox-relay/internal/replication"
 	"github.com/outbox-relay/outbox-relay/internal/store"
 	"github.com/outbox-relay/outbox-relay/internal/table"
@@ -22,7 +23,7 @@ func (a *attempt) firstStart(ctx context.Context) error {
 		return err
 	}
 	if slot.Exists && !slot.Foreign {
-		return a.adopt(ctx, slot)
+		return a.adopt(ctx, slot, "")
 	}
 	backfill, err := a.chooseBackfill(ctx)
 	if err != nil {
@@ -31,7 +32,15 @@ func (a *attempt) firstStart(ctx context.Context) error {
 	return a.begin(ctx, backfill, nil)
 }
 
-func (a *attempt) adopt(ctx context.Context, slot replication.Slot) error {
+func (a *attempt) adopt(ctx context.Context, slot replication.Slot, backfill string) error {
+	if err := a.checkAdoptable(ctx, slot); err != nil {
+		return err
+	}
+	slog.Info("taking over an existing slot where it stands", "slot", slot.Name, "lsn", slot.Confirmed.String())
+	return a.begin(ctx, backfill, &slot)
+}
+
+func (a *attempt) checkAdoptable(ctx context.Context, slot replication.Slot) error {
 	publication, err := ask(ctx, a, a.publication.Inspect)
 	switch {
 	case err != nil:
@@ -43,9 +52,9 @@ func (a *attempt) adopt(ctx context.Context, slot replication.Slot) error {
 			"or name a new slot in postgres.slot", slot.Name, publication.Fault)
 	case slot.ActivePID != 0:
 		return fmt.Errorf("%w: stop process %d's client, and the relay takes over slot %s", replication.ErrSlotInUse, slot.ActivePID, slot.Name)
+	default:
+		return nil
 	}
-	slog.Info("taking over an existing slot where it stands", "slot", slot.Name, "lsn", slot.Confirmed.String())
-	return a.begin(ctx, "", &slot)
 }
 
 // chooseBackfill returns the condition on the rows that are owed, or "" if none is.
@@ -87,14 +96,60 @@ func (a *attempt) begin(ctx context.Context, backfill string, from *replication.
 		fresh.Fingerprint, err = a.ensurePublication(ctx)
 	case a.table.Tracked:
 		err = a.beginAtSnapshot(ctx, &fresh)
+	case backfill != table.Everything:
+		err = a.beginBeforeSlot(ctx, &fresh)
+	}
+	if err == nil {
+		err = a.row.save(ctx, func(row *store.Checkpoint) {
+			fresh.Mode = monitor.ModeConnecting
+			fresh.Slot, fresh.SlotOwned, fresh.Layout = row.Slot, row.SlotOwned, row.Layout
+			*row = fresh
+		})
 	}
 	if err != nil {
 		return err
 	}
-	return a.row.save(ctx, func(row *store.Checkpoint) {
-		fresh.Slot, fresh.SlotOwned = row.Slot, row.SlotOwned
-		*row = fresh
-	})
+	return a.row.saveLayout(ctx, a.table.Layout())
+}
+
+// beginBeforeSlot also owes the rows that are committed from now until a plain table's slot begins,
+// as making that waits for open transactions.
+func (a *attempt) beginBeforeSlot(ctx context.Context, fresh *store.Checkpoint) error {
+	reader, err := a.openReader(ctx)
+	if err != nil {
+		return err
+	}
+	later, err := reader.FromNow(ctx)
+	fresh.Backfill = either(fresh.Backfill, later)
+	a.leftOut = "(" + fresh.Backfill + ") IS NOT TRUE"
+	return err
+}
+
+// either joins a user's condition, which may be empty or end with a comment, to another.
+func either(chosen, other string) string {
+	if chosen == "" {
+		return other
+	}
+	return "(" + chosen + "\n) OR " + other
+}
+
+// countLeftOut logs how many rows a start has left out. That reads the whole table, so delivery does not wait for it.
+func (a *attempt) countLeftOut(ctx context.Context) error {
+	if a.leftOut == "" || a.catchUpOnly {
+		return nil
+	}
+	var count int64
+	reader, err := table.OpenReader(ctx, a.cfg, a.table)
+	if err == nil {
+		defer reader.Close()
+		count, err = reader.Count(ctx, a.leftOut)
+	}
+	if err == nil {
+		slog.Info("left out rows from before the first start, as the config asks", "rows", count)
+	} else if ctx.Err() == nil {
+		slog.Warn("could not count the rows from before the first start that are left out", "error", err)
+	}
+	return nil
 }
 
 // waiveRemoved keeps the rows that have already left a partitioned table from counting as a gap.
@@ -119,6 +174,9 @@ func (a *attempt) beginAtSnapshot(ctx context.Context, fresh *store.Checkpoint) 
 		return err
 	}
 	now, highSeq, err := reader.Snapshot(ctx)
+	if fresh.Backfill != table.Everything {
+		a.leftOut = "(" + either(fresh.Backfill, "NOT "+a.table.SeenSQL(now)) + ") IS NOT TRUE"
+	}
 	switch {
 	case fresh.Backfill == "":
 		fresh.Snapshot, fresh.HighSeq = now, highSeq

@@ -23,6 +23,7 @@ func (a *attempt) inspect(ctx context.Context, conn *pgx.Conn) (err error) {
 	if a.router, err = a.table.Router(); err != nil {
 		return err
 	}
+	a.state.SetTrackingBroken(a.table.TrackingFault() != nil)
 	a.publication = replication.NewPublication(a.cfg, a.server)
 	if err := CheckMode(a.cfg, a.server, a.table); err != nil && !a.lostTracking(ctx, conn) {
 		return err
@@ -33,16 +34,18 @@ func (a *attempt) inspect(ctx context.Context, conn *pgx.Conn) (err error) {
 // lostTracking reports whether the table is plain by accident. That is a gap to record, and not a mistake in the config.
 func (a *attempt) lostTracking(ctx context.Context, conn *pgx.Conn) bool {
 	row, err := store.Load(ctx, conn, a.cfg.Name)
-	return err == nil && row != nil && !a.catchUpOnly && !a.table.Tracked && untracked(row, a.table)
+	return err == nil && row != nil && !a.catchUpOnly && !a.table.Tracked && row.FollowsTable() && row.LSN == 0
 }
 
 // CheckMode fails if the server and the table do not allow what the config asks for.
 func CheckMode(cfg *config.Config, server postgres.Server, t *table.Table) error {
 	const track = "needs a tracked table, and %s is plain: run `outbox-relay init --track`"
-	switch {
+	switch broken := t.TrackingFault(); {
+	case !t.Tracked && cfg.Source.Mode == config.ModePoll && broken != nil:
+		return config.Errorf("source.mode poll needs a tracked table, and %w", broken)
 	case !t.Tracked && cfg.Source.Mode == config.ModePoll:
 		return config.Errorf("source.mode poll "+track, t.Name)
-	case !t.Tracked && cfg.Outbox.Retention > 0:
+	case !t.Tracked && cfg.Outbox.Retention > 0 && broken == nil:
 		return config.Errorf("outbox.retention "+track, t.Name)
 	case t.Tracked && t.Partitioned && !t.HasReceipts():
 		return config.Errorf("partitioned table %s leaves no receipts, so events could go unnoticed with a partition: "+

@@ -29,7 +29,14 @@ func (a *attempt) lead(ctx context.Context) error {
 		if locked {
 			return nil
 		}
-		if err = a.standBy(waited); err == nil {
+		// The leader may store its first row at any time.
+		if waited%watchInterval == 0 && (waited > 0 || !a.catchUpOnly) {
+			err = a.checkName(ctx, true)
+		}
+		if err == nil {
+			err = a.standBy(waited)
+		}
+		if err == nil {
 			err = retry.Sleep(ctx, lockPoll)
 		}
 	}

@@ -17,6 +17,7 @@ const (
 	caughtUpWithin = time.Second
 	// slotHeadStart holds polling back while a slot is made, since what is polled after its start is streamed again.
 	slotHeadStart = time.Second
+	longestRest   = 10 * time.Second
 )
 
 // poller repeats the scan, and meanwhile tries for a slot.
@@ -47,6 +48,10 @@ func (p *poller) run(ctx context.Context) error {
 			return err
 		}
 		wait, quick := p.cfg.Source.PollInterval-time.Since(started), time.Since(started) < caughtUpWithin
+		if !p.table.Indexed {
+			// Each poll reads the whole table, which should not take all of the server's time.
+			wait = max(wait, min(4*time.Since(started), longestRest))
+		}
 		if p.catchUpOnly {
 			p.stop()
 		} else if !barred && quick && p.creating == nil && started.After(p.nextTry) {
@@ -92,7 +97,7 @@ func (p *poller) poll(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	found, err := p.advance(ctx, frontier{now, highSeq})
+	found, err := p.advanceInOrder(ctx, frontier{now, highSeq})
 	if err == nil && !found {
 		err = p.settle(ctx)
 	}
@@ -102,4 +107,26 @@ func (p *poller) poll(ctx context.Context) error {
 	p.state.SentThrough(started, currentWithin+p.cfg.Source.PollInterval)
 	p.working()
 	return p.announce(ctx, monitor.ModePoll, p.why.reason, p.why.detail)
+}
+
+// advanceInOrder is advance, once it is sure that seq gives the rows' order.
+func (p *poller) advanceInOrder(ctx context.Context, to frontier) (found bool, err error) {
+	if err := p.checkOrder(ctx, to); err != nil {
+		return false, err
+	}
+	return p.advance(ctx, to)
+}
+
+// checkOrder is the first read of each poll, so it is the one that waits for a migration's lock.
+func (p *poller) checkOrder(ctx context.Context, to frontier) error {
+	return beside(ctx, func(ctx context.Context) error {
+		return p.reader.CheckOrder(ctx, p.snapshot, to.snapshot, to.highSeq)
+	}, func(ctx context.Context) error {
+		if retry.Sleep(ctx, currentWithin) == nil {
+			p.state.SetWaiting(monitor.OnTable, "table "+p.table.Name.String()+", which is locked or slow to read")
+			defer p.state.SetWaiting(monitor.OnTable, "")
+			<-ctx.Done()
+		}
+		return nil
+	})
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"strings"
 
 	"github.com/jackc/pgx/v5"
 
@@ -24,6 +23,8 @@ type Recovery struct {
 	Gap string `json:"gap"`
 	// Events counts those that it published or parked.
 	Events uint64 `json:"events"`
+	// MayStopAgain is set if a slot was kept for the events that come before a place where it cannot be read.
+	MayStopAgain bool `json:"may_stop_again,omitempty"`
 }
 
 // Recover takes a relay past a gap: by publishing what the table holds, or without it. The decision is stored first,
@@ -38,7 +39,8 @@ func Recover(ctx context.Context, cfg *config.Config, backfill bool) (recovery R
 			return err
 		}
 		ended, recovery.Gap = a, gap.What
-		return a.decide(ctx, gap, backfill)
+		recovery.MayStopAgain, err = a.decide(ctx, gap, backfill)
+		return err
 	}, true)
 	if ended != nil {
 		recovery.Events = ended.out.events
@@ -52,108 +54,122 @@ func (a *attempt) gapToRecover(ctx context.Context) (*Gap, error) {
 		return nil, cmp.Or(err, errNoGap)
 	}
 	gap, _, err := a.findGap(ctx)
-	row := a.row.get()
-	if err == nil && gap == nil && row.Mode == monitor.ModeStopped {
-		gap = recordedGap(row)
+	if err == nil && gap == nil {
+		gap = StoredGap(a.row.get())
 	}
-	if err != nil || gap == nil {
+	switch {
+	case err != nil || gap == nil:
 		return nil, cmp.Or(err, errNoGap)
+	case gap.Kind == checkpoint.GapOlderShape:
+		return nil, config.Errorf("nothing is lost, so there is nothing to recover, but %s", gap.What)
+	default:
+		return gap, nil
 	}
-	return gap, nil
 }
 
-func (a *attempt) decide(ctx context.Context, gap *Gap, backfill bool) error {
+// decide stores what the relay owes from now on. It reports whether the slot that it keeps was made for another publication.
+func (a *attempt) decide(ctx context.Context, gap *Gap, backfill bool) (mayStopAgain bool, err error) {
 	row := a.row.get()
-	// The row keeps its word of the gap until the decision replaces it.
+	sameTable := a.proven() && row.Table == a.table.OID
+	if sameTable && gap.Kind == checkpoint.GapRestored {
+		return false, a.decideRestored(ctx, backfill)
+	}
+	reordered := sameTable && backfill && a.orderInDoubt(gap)
+	if reordered {
+		if err := a.rewrite(ctx, a.reorder); err != nil {
+			return false, err
+		}
+	}
+	kept, err := a.salvageSlot(ctx, gap)
+	if err == nil {
+		err = a.waiveLosses(ctx)
+	}
+	if err == nil && gap.Kind == checkpoint.GapRestored {
+		err = a.row.saveLayout(ctx, checkpoint.Layout{})
+	}
+	if err != nil {
+		return false, err
+	}
+	switch {
+	case !backfill:
+		// With no slot, going on from now skips rows of a tracked table that are there to be had, but so the operator has chosen.
+		err = a.begin(ctx, "", kept)
+	case !sameTable:
+		err = a.begin(ctx, table.Everything, kept)
+	case kept != nil:
+		err = a.begin(ctx, "NOT "+a.table.SeenSQL(row.Snapshot), kept)
+	default:
+		err = a.leaveSlot(ctx, reordered || gap.Kind == checkpoint.GapCopied)
+	}
+	return kept != nil && !replication.SamePublication(row.Fingerprint, a.row.get().Fingerprint), err
+}
+
+// waiveLosses accepts what has happened to the triggers and the partitions. The row keeps its word of the gap.
+func (a *attempt) waiveLosses(ctx context.Context) error {
 	if err := a.trustGuards(ctx); err != nil {
 		return err
 	}
-	if err := a.waiveRemoved(ctx); err != nil {
-		return err
-	}
-	a.row.setReport(store.Report{Mode: monitor.ModeConnecting})
-	sameTable := a.proven() && row.Table == a.table.OID
-	switch {
-	case sameTable && gap.Restored:
-		if err := a.restartPositions(ctx); err != nil || backfill {
-			return err
-		}
-	case sameTable && backfill:
-		return a.row.save(ctx, func(row *store.Checkpoint) { row.LSN = 0 })
-	}
-	// On a tracked table, going on from now skips rows that are there to be had, but so the operator has chosen.
-	var kept *replication.Slot
-	if !sameTable {
-		var err error
-		if kept, err = a.salvageSlot(ctx, gap, row); err != nil {
-			return err
-		}
-	}
-	if backfill {
-		return a.begin(ctx, table.Everything, kept)
-	}
-	return a.begin(ctx, "", kept)
+	return a.waiveRemoved(ctx)
 }
 
-// salvageSlot keeps a slot that can still be read, so that no more is lost than the hole. It drops any other.
-func (a *attempt) salvageSlot(ctx context.Context, gap *Gap, row *store.Checkpoint) (*replication.Slot, error) {
+// leaveSlot owes the rows that the stored snapshot does not see. With afresh, a scan that is under way starts again.
+func (a *attempt) leaveSlot(ctx context.Context, afresh bool) error {
+	err := a.row.save(ctx, func(row *store.Checkpoint) {
+		row.LSN, row.Report = 0, store.Report{Mode: monitor.ModeConnecting}
+		if afresh && row.Backfill == "" {
+			row.ScanTo = checkpoint.Snapshot{}
+		}
+	})
+	if err != nil {
+		return err
+	}
+	return a.row.saveLayout(ctx, a.table.Layout())
+}
+
+// salvageSlot keeps a slot that can still be read, so that no more is lost than the hole. It drops any other of the relay's.
+func (a *attempt) salvageSlot(ctx context.Context, gap *Gap) (*replication.Slot, error) {
 	slot, err := a.readSlot(ctx)
-	if err != nil || !slot.Exists {
+	if err != nil || !slot.Exists || slot.Foreign || !a.ownsSlot() {
 		return nil, err
 	}
 	if err := slot.CheckKind(); err != nil {
 		return nil, err
 	}
-	fingerprint, err := a.ensurePublication(ctx)
-	if err != nil {
+	var keep bool
+	err = a.whenSlotIsFree(ctx, func() (err error) {
+		if keep, err = a.worthKeeping(ctx, slot, gap); err != nil || keep {
+			return err
+		}
+		return a.dropSlot(ctx)
+	})
+	if !keep {
 		return nil, err
 	}
-	if !slot.Invalid && row.Reason != ReasonUnreadable && row.LSN != 0 && (gap.Restored || replication.SamePublication(row.Fingerprint, fingerprint)) {
-		return &slot, nil
-	}
-	return nil, a.whenSlotIsFree(ctx, func() error { return a.dropSlot(ctx) })
+	return &slot, err
 }
 
-// restartPositions relabels the rows of a restored table, whose old transaction ids overlap the new cluster's.
-func (a *attempt) restartPositions(ctx context.Context) error {
+func (a *attempt) worthKeeping(ctx context.Context, slot replication.Slot, gap *Gap) (worth bool, err error) {
+	row := a.row.get()
+	if slot.Invalid || row.LSN == 0 || row.GapKind == checkpoint.GapSlotUnreadable {
+		return false, nil
+	}
+	fingerprint, err := a.ensurePublication(ctx)
+	if err != nil || gap.Kind == checkpoint.GapRestored || replication.SamePublication(row.Fingerprint, fingerprint) {
+		return true, err
+	}
+	err = a.onOwnConnection(ctx, func(conn *pgx.Conn) (err error) {
+		worth, err = a.publication.WorthReading(ctx, conn, slot.Name)
+		return err
+	})
+	return worth, err
+}
+
+// onOwnConnection is for work that may take longer than the lock's session can spare.
+func (a *attempt) onOwnConnection(ctx context.Context, work func(*pgx.Conn) error) error {
 	conn, err := postgres.Connect(ctx, a.cfg.Postgres, postgres.Settings{"synchronous_commit": "on"})
 	if err != nil {
 		return err
 	}
 	defer postgres.Close(conn)
-	// The watch must not write the old row back over the new one.
-	a.row.suspend()
-	err = pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error {
-		rows, err := store.LoadAll(ctx, tx, a.table.OID)
-		if err != nil {
-			return err
-		}
-		sent := []string{"true"}
-		for _, row := range rows {
-			sent = append(sent, a.table.SentSQL(row.Snapshot, row.HighSeq))
-			restart(row, a.server.SystemID)
-			if _, err := store.Save(ctx, tx, row, store.Always); err != nil {
-				return err
-			}
-			if err := store.TrustGuards(ctx, tx, row.Name, row.Table); err != nil {
-				return err
-			}
-		}
-		return a.table.Relabel(ctx, tx, strings.Join(sent, " AND "))
-	})
-	if err == nil {
-		_, err = a.load(ctx)
-	}
-	return err
-}
-
-// restart sets a row to owe what Relabel marks as unsent. One with no snapshot yet also owes rows that predate the tracking.
-func restart(row *store.Checkpoint, systemID int64) {
-	if row.Snapshot.IsZero() {
-		row.ScanTo, row.Backfill = checkpoint.Origin(), cmp.Or(row.Backfill, table.Everything)
-	} else {
-		row.Snapshot, row.ScanTo, row.Backfill = checkpoint.Origin(), checkpoint.Snapshot{}, ""
-	}
-	row.SystemID, row.LSN, row.Report = systemID, 0, store.Report{Mode: monitor.ModeConnecting}
-	row.NewGeneration()
+	return work(conn)
 }

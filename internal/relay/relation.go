@@ -2,12 +2,17 @@ package relay
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"slices"
+	"strings"
 
+	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
 	"github.com/outbox-relay/outbox-relay/internal/config"
 	"github.com/outbox-relay/outbox-relay/internal/decode"
+	"github.com/outbox-relay/outbox-relay/internal/event"
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
-	"github.com/outbox-relay/outbox-relay/internal/replication"
+	"github.com/outbox-relay/outbox-relay/internal/route"
 )
 
 // bind finds the mapped columns in a relation. The server describes it again after any change to the publication,
@@ -23,14 +28,46 @@ func (s *streamer) bind(ctx context.Context, relation *decode.Message) error {
 	if fingerprint != s.row.get().Fingerprint {
 		return publicationGap()
 	}
-	columns := s.table.Complete(relation.Columns)
+	columns := s.table.Complete(relation.Columns, s.row.get().Layout)
+	if err := s.checkColumnList(ctx, columns); err != nil {
+		return err
+	}
 	router, err := s.table.Bind(columns)
 	if err != nil {
-		return fmt.Errorf("%w as the config maps it: the rows that come next were written to another shape of %s (%w)",
-			replication.ErrUnreadable, s.table.Name, err)
+		return s.olderShapeGap(columns, err)
 	}
 	s.shapes[relation.RelationID] = newShape(columns, router)
 	return nil
+}
+
+// checkColumnList keeps a mapped column that the publication leaves out from passing for one that did not exist yet.
+func (s *streamer) checkColumnList(ctx context.Context, columns []event.Column) error {
+	lacks := func(name string) bool {
+		return !slices.ContainsFunc(columns, func(c event.Column) bool { return c.Name == name })
+	}
+	if !slices.ContainsFunc(s.cfg.Mapping().Columns(), lacks) {
+		return nil
+	}
+	state, err := ask(ctx, s.attempt, s.publication.Inspect)
+	if err == nil && state.Fault != "" {
+		return config.Errorf("%s: map only the columns that it sends, or run: %s", state.Fault, state.Fix)
+	}
+	return err
+}
+
+// olderShapeGap stops at rows that cannot even be parked, as nothing says which key they hold back.
+func (s *streamer) olderShapeGap(columns []event.Column, cause error) *Gap {
+	why, setting := cause.Error(), "outbox.columns.key"
+	if missing, ok := errors.AsType[*route.MissingColumnError](cause); ok {
+		why, setting = fmt.Sprintf("they have no column %q", missing.Column), missing.Setting
+	}
+	var names []string
+	for _, column := range columns {
+		names = append(names, column.Name)
+	}
+	return gapf(checkpoint.GapOlderShape, "the next rows in the slot were written to an older shape of %s, which hides their key or topic (%s). "+
+		"The slot keeps them: until the relay has caught up, run it with %s set to use only their columns (%s), "+
+		"and add any such column that the table has lost to it again", s.table.Name, why, setting, strings.Join(names, ", "))
 }
 
 // isOutbox also accepts a former table of the same name, whose rows may still be in the slot, and a partition,

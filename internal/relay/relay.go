@@ -4,7 +4,8 @@
 // Run repeats attempts (attempt.go). One attempt goes through these files in turn:
 //
 //	lead.go, inspect.go    take the lock, and check the config against the server and the table
-//	prepare.go             load the checkpoint row (row.go), or make it (first_start.go), and stop at a gap (gap.go)
+//	prepare.go             load the checkpoint row (row.go), inherit it (name.go) or make it (first_start.go),
+//	                       and stop at a gap (find_gap.go, gap.go)
 //	deliver.go             open the sink, and follow the source
 //	plain.go, tracked.go   choose between the slot and the table
 //
@@ -15,7 +16,7 @@
 //	from before the start  backfill.go, publish.go
 //
 // Beside all that, watch.go looks at the table and keeps the slot (slot.go) within its budget (budget.go), and announce.go
-// tells operators the mode. Recover (recover.go) is an attempt that starts by deciding on a gap.
+// tells operators the mode. Recover (recover.go, relabel.go) is an attempt that starts by deciding on a gap.
 package relay
 
 import (

@@ -3,11 +3,13 @@ package relay
 import (
 	"context"
 	"os"
+	"reflect"
 	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
 	"github.com/outbox-relay/outbox-relay/internal/config"
 	"github.com/outbox-relay/outbox-relay/internal/monitor"
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
@@ -26,8 +28,6 @@ type checkpointRow struct {
 	mu sync.Mutex
 	// stored is nil before the first start.
 	stored *store.Checkpoint
-	// suspended is set while the row is being replaced from another connection.
-	suspended bool
 	// report goes out with the next write.
 	report store.Report
 	writes int64
@@ -37,14 +37,7 @@ type checkpointRow struct {
 func (r *checkpointRow) set(row *store.Checkpoint) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.stored, r.suspended = row, false
-}
-
-// suspend drops all writes until the next set.
-func (r *checkpointRow) suspend() {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.suspended = true
+	r.stored = row
 }
 
 func (r *checkpointRow) exists() bool {
@@ -94,9 +87,6 @@ func (r *checkpointRow) save(ctx context.Context, change func(*store.Checkpoint)
 func (r *checkpointRow) saveIf(ctx context.Context, condition store.Condition, change func(*store.Checkpoint)) (saved bool, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.suspended {
-		return false, nil
-	}
 	var row store.Checkpoint
 	if r.stored != nil {
 		row = *r.stored
@@ -121,4 +111,22 @@ func (r *checkpointRow) saveIf(ctx context.Context, condition store.Condition, c
 		r.writes++
 	}
 	return saved, err
+}
+
+// saveLayout relies on the table as it is now. It writes only if that is news.
+func (r *checkpointRow) saveLayout(ctx context.Context, now checkpoint.Layout) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	row := *r.stored
+	if row.Layout = row.Layout.Then(now); reflect.DeepEqual(row.Layout, r.stored.Layout) {
+		return nil
+	}
+	err := r.session.Do(ctx, func(ctx context.Context, conn *pgx.Conn) error {
+		return store.SaveLayout(ctx, conn, row.Name, row.Layout)
+	})
+	if err == nil {
+		r.stored = &row
+		r.writes++
+	}
+	return err
 }

@@ -46,7 +46,7 @@ func (a *attempt) streamTracked(ctx context.Context) (detour, error) {
 	if why, barred := a.streamBarred(); barred || a.catchUpOnly {
 		return why, nil
 	}
-	err := a.stream(ctx)
+	err := a.doubtGap(ctx, a.stream(ctx))
 	row := a.row.get()
 	gap, isGap := errors.AsType[*Gap](err)
 	switch {

@@ -3,10 +3,12 @@ package relay
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"time"
 
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
+	"github.com/outbox-relay/outbox-relay/internal/replication"
 	"github.com/outbox-relay/outbox-relay/internal/retry"
 	"github.com/outbox-relay/outbox-relay/internal/store"
 	"github.com/outbox-relay/outbox-relay/internal/table"
@@ -27,11 +29,18 @@ const (
 func (a *attempt) watch(ctx context.Context) error {
 	return retry.Every(ctx, watchInterval, func() error {
 		a.state.Beat()
+		if !a.looking.TryLock() {
+			return a.session.Ping(ctx)
+		}
+		defer a.looking.Unlock()
 		slot, err := a.readSlot(ctx)
 		if err != nil || !a.row.exists() {
 			return err
 		}
 		if err := a.watchTable(ctx); err != nil {
+			return err
+		}
+		if err := a.watchServer(ctx); err != nil {
 			return err
 		}
 		// A table that has just changed may no longer stand in for the slot.
@@ -44,7 +53,20 @@ func (a *attempt) watch(ctx context.Context) error {
 	})
 }
 
-// watchTable starts over if the table was replaced, or gained or lost its tracking, if only for a while.
+// watchServer starts over once what ruled out streaming is put right, as by a grant.
+func (a *attempt) watchServer(ctx context.Context) error {
+	if why, _ := a.streamBarred(); why.reason != reasonCannotStream || a.catchUpOnly || a.stopping.Err() != nil {
+		return nil
+	}
+	now, err := ask(ctx, a, postgres.DescribeServer)
+	if err == nil && fmt.Sprint(replication.CheckServer(now)) != fmt.Sprint(replication.CheckServer(a.server)) {
+		slog.Info("the server's settings or the role's rights have changed; looking at them afresh")
+		a.stop()
+	}
+	return err
+}
+
+// watchTable starts over if the table was replaced or altered, or has lost its tracking, if only for a while.
 func (a *attempt) watchTable(ctx context.Context) error {
 	same, err := ask(ctx, a, a.table.Unchanged)
 	if err == nil && same && guarded(a.table, a.row.get()) && !a.catchUpOnly {

@@ -142,3 +142,41 @@ func SamePublication(a, b string) bool {
 	first, _, _ := strings.Cut(a, " ")
 	return first != "" && strings.HasPrefix(b, first+" ")
 }
+
+// Inherit marks a publication that the relay made under a former name as its own, if the role may.
+func (p Publication) Inherit(ctx context.Context, db postgres.Querier, formerRelay string) error {
+	former := p
+	former.relay = formerRelay
+	state, err := former.Inspect(ctx, db)
+	if err == nil && state.Own {
+		_, err = db.Exec(ctx, "COMMENT ON PUBLICATION "+postgres.Identifier(p.name)+" IS "+postgres.Literal(p.comment()))
+	}
+	if postgres.HasCode(err, pgerrcode.InsufficientPrivilege) {
+		return nil
+	}
+	return err
+}
+
+// WorthReading reports whether a free slot can be read through the publication to its end, or at least as far as an insert.
+// Postgres fails where the publication did not exist yet, and then returns none of the earlier messages.
+func (p Publication) WorthReading(ctx context.Context, db postgres.Querier, slot string) (bool, error) {
+	for passed, step, failed := 0, 1, false; step > 0; {
+		var messages, inserts int
+		err := db.QueryRow(ctx, `SELECT count(*), count(*) FILTER (WHERE substr(data, 1, 1) = 'I')
+			FROM pg_logical_slot_peek_binary_changes($1, NULL, $2, 'proto_version', '1', 'publication_names', $3)`,
+			slot, passed+step, postgres.Identifier(p.name)).Scan(&messages, &inserts)
+		switch {
+		case postgres.HasCode(err, pgerrcode.UndefinedObject):
+			step, failed = step/2, true
+		case err != nil:
+			return false, fmt.Errorf("look into slot %s: %w", slot, classify(err))
+		case inserts > 0 || messages < passed+step:
+			return true, nil
+		case failed:
+			passed = messages
+		default:
+			passed, step = messages, 2*step
+		}
+	}
+	return false, nil
+}

@@ -25,10 +25,19 @@ type binder struct {
 
 // Bind returns a Router for rows with these columns. It finds them by name and ignores the others.
 func (m *Mapping) Bind(columns []event.Column) (*Router, error) {
-	b := &binder{Mapping: m, columns: columns, scratch: newScratch()}
-	b.json = &jsonReader{scratch: b.scratch}
+	return m.bind(columns, false)
+}
+
+func (m *Mapping) newBinder(columns []event.Column) *binder {
+	scratch := newScratch()
+	return &binder{Mapping: m, columns: columns, scratch: scratch, json: &jsonReader{scratch: scratch}}
+}
+
+// bind reads an optional column that is missing as NULL, if it is lenient.
+func (m *Mapping) bind(columns []event.Column, lenient bool) (*Router, error) {
+	b := m.newBinder(columns)
 	for _, use := range m.uses {
-		if b.index(use.column) < 0 {
+		if b.index(use.column) < 0 && (!lenient || !use.optional) {
 			return nil, &MissingColumnError{Column: use.column, Setting: use.setting}
 		}
 	}
@@ -43,7 +52,13 @@ func (b *binder) index(name string) int {
 	return slices.IndexFunc(b.columns, func(column event.Column) bool { return column.Name == name })
 }
 
-func (b *binder) column(name string) event.Column { return b.columns[b.index(name)] }
+// column takes a column that the rows lack for one of text.
+func (b *binder) column(name string) event.Column {
+	if index := b.index(name); index >= 0 {
+		return b.columns[index]
+	}
+	return event.Column{Name: name, Type: oidText, Modifier: -1}
+}
 
 // require notes an error unless the column that a setting names has one of the types.
 func (b *binder) require(name, setting, wanted string, types ...uint32) {
@@ -62,6 +77,9 @@ func null(event.Row) ([]byte, error) { return nil, nil }
 // verbatim reads a column as Postgres prints it.
 func (b *binder) verbatim(name string) reader {
 	index := b.index(name)
+	if index < 0 {
+		return null
+	}
 	return func(row event.Row) ([]byte, error) { return row[index], nil }
 }
 

@@ -25,7 +25,7 @@ func (m *Mapping) compileHeaders() error {
 		case header.Value != nil && header.Member != "":
 			return fmt.Errorf("%s has a member, so it needs a column in place of its value", setting)
 		}
-		m.use(header.Column, setting)
+		m.useOptional(header.Column, setting)
 	}
 	return nil
 }

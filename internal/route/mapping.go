@@ -21,7 +21,11 @@ type Mapping struct {
 }
 
 // use is a column together with the config key that names it.
-type use struct{ column, setting string }
+type use struct {
+	column, setting string
+	// optional is set for a header or the trace context.
+	optional bool
+}
 
 // MissingColumnError reports a column that the mapping reads and the table lacks.
 type MissingColumnError struct {
@@ -66,19 +70,31 @@ func (m *Mapping) compileColumns() error {
 	m.use(columns.ID, "outbox.columns.id")
 	m.use(columns.Key, "outbox.columns.key")
 	m.use(columns.Payload, "outbox.columns.payload")
-	m.use(columns.Headers, "outbox.columns.headers")
+	m.useOptional(columns.Headers, "outbox.columns.headers")
 	m.use(columns.Partition, "outbox.columns.partition")
 	m.use(columns.PartitionKey, "outbox.columns.partition_key")
 	m.use(columns.Timestamp, "outbox.columns.timestamp")
-	m.use(columns.TraceContext, "outbox.columns.trace_context")
+	m.useOptional(columns.TraceContext, "outbox.columns.trace_context")
 	m.use(columns.SchemaVersion, "outbox.columns.schema_version")
 	return nil
 }
 
 func (m *Mapping) use(column, setting string) {
 	if column != "" {
-		m.uses = append(m.uses, use{column, setting})
+		m.uses = append(m.uses, use{column, setting, false})
 	}
+}
+
+func (m *Mapping) useOptional(column, setting string) {
+	if column != "" {
+		m.uses = append(m.uses, use{column, setting, true})
+	}
+}
+
+// IsOptional reports whether the mapping reads a column for nothing but headers and the trace context.
+func (m *Mapping) IsOptional(column string) bool {
+	named := func(u use) bool { return u.column == column }
+	return slices.ContainsFunc(m.uses, named) && !slices.ContainsFunc(m.uses, func(u use) bool { return named(u) && !u.optional })
 }
 
 // Columns returns the distinct columns that the mapping reads, the id first.

@@ -32,11 +32,15 @@ type Outcome struct {
 	Tracked  bool   `json:"tracked"`
 	Created  bool   `json:"created"`
 	Upgraded bool   `json:"upgraded"`
+	// TrackingFault says what a table that was tracked still lacks.
+	TrackingFault string `json:"tracking_fault,omitempty"`
 }
 
 // WriteText implements report.Report.
 func (o Outcome) WriteText(text *report.Text) {
 	switch {
+	case o.TrackingFault != "":
+		text.Linef("Note that %s.", o.TrackingFault)
 	case o.Created:
 		text.Linef("Made the tracked table %s.", o.Table)
 	case o.Upgraded:
@@ -79,7 +83,7 @@ func plan(ctx context.Context, conn *pgx.Conn, cfg *config.Config, options Optio
 	case options.Track:
 		script, err := trackScript(ctx, conn, cfg, t, options)
 		return script, t, err
-	case !t.Tracked && (cfg.Outbox.Retention > 0 || cfg.Source.Mode == config.ModePoll):
+	case !t.Tracked && t.TrackingFault() == nil && (cfg.Outbox.Retention > 0 || cfg.Source.Mode == config.ModePoll):
 		return nil, nil, config.Errorf("table %s is plain, and outbox.retention and source.mode poll need a tracked one: run `outbox-relay init --track`", t.Name)
 	default:
 		return initScript(cfg, options.Role), t, nil
@@ -126,7 +130,13 @@ func Init(ctx context.Context, cfg *config.Config, options Options) (Outcome, er
 		return Outcome{}, err
 	}
 	_, err = t.Router()
-	return Outcome{t.Name.String(), options.Role, t.Tracked, before == nil, before != nil && !before.Tracked && t.Tracked}, err
+	outcome := Outcome{Table: t.Name.String(), Role: options.Role, Tracked: t.Tracked, Created: before == nil}
+	if fault := t.TrackingFault(); fault != nil {
+		outcome.TrackingFault = fault.Error()
+	} else {
+		outcome.Upgraded = before != nil && t.Tracked && (!before.Tracked || !before.Indexed)
+	}
+	return outcome, err
 }
 
 // takeTurn waits for any other init in the database. Blocking on the lock would deadlock with that one's index build.

@@ -3,7 +3,6 @@ package setup
 import (
 	"embed"
 	"fmt"
-	"hash/crc32"
 	"slices"
 	"strings"
 	"text/template"
@@ -19,7 +18,6 @@ const (
 	insertTrigger     = "outbox_relay_guard_insert"
 	currentTxID       = "pg_current_xact_id()::text::bigint"
 	createdDefinition = "timestamptz NOT NULL DEFAULT statement_timestamp()"
-	maxIdentifier     = 63
 )
 
 //go:embed sql
@@ -58,7 +56,7 @@ func newSubject(cfg *config.Config, role string) subject {
 	oid := postgres.Literal(postgres.Table(name)) + "::regclass"
 	return subject{
 		Table: postgres.Table(name), Schema: postgres.Identifier(name.Schema),
-		Function: "outbox_relay." + postgres.Identifier(fitName("guard "+name.String(), "")),
+		Function: "outbox_relay." + postgres.Identifier(table.GuardFunction(name)),
 		OID:      oid, Tree: treeSQL(oid),
 		Tracked: table.TrackedSQL(oid, names), Indexed: table.IndexedSQL(oid, names),
 		Seq: names.Seq, TxID: names.TxID, CreatedAt: names.CreatedAt,
@@ -100,13 +98,4 @@ func dollarQuote(body string) string {
 		tag = fmt.Sprint("$sql", n)
 	}
 	return tag + "$" + body + tag + "$"
-}
-
-// fitName joins the parts into an identifier. A hash keeps names apart that Postgres would cut to the same one.
-func fitName(stem, suffix string) string {
-	if len(stem)+len(suffix) <= maxIdentifier {
-		return stem + suffix
-	}
-	suffix = fmt.Sprintf("_%08x%s", crc32.ChecksumIEEE([]byte(stem)), suffix)
-	return strings.ToValidUTF8(stem[:maxIdentifier-len(suffix)], "") + suffix
 }

@@ -3,7 +3,6 @@ package setup
 import (
 	"strings"
 	"testing"
-	"unicode/utf8"
 )
 
 func TestDollarQuoteCannotBeEndedByItsBody(t *testing.T) {
@@ -13,13 +12,5 @@ func TestDollarQuoteCannotBeEndedByItsBody(t *testing.T) {
 		if inside, _, _ := strings.Cut(quoted[len(tag):], tag); inside != body {
 			t.Errorf("%s reads as %q", quoted, inside)
 		}
-	}
-}
-
-func TestFitNameKeepsLongNamesApart(t *testing.T) {
-	stem := "x" + strings.Repeat("é", 30)
-	first, second := fitName(stem+"a", "_idx"), fitName(stem+"b", "_idx")
-	if first == second || len(first) > maxIdentifier || !utf8.ValidString(first) {
-		t.Errorf("got %q and %q", first, second)
 	}
 }

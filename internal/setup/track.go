@@ -20,6 +20,9 @@ func trackScript(ctx context.Context, db postgres.Querier, cfg *config.Config, t
 	}
 	s := newSubject(cfg, options.Role)
 	script := Script{schemaStep(), {"add the tracking columns", s.block("columns")}}
+	if t.Sequence != 0 && t.TrackingFault() != nil {
+		script = append(script, step{"have the sequence hand out its numbers in order", s.block("sequence")})
+	}
 	rows, _ := db.Query(ctx, `SELECT n.nspname, c.relname FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
 		WHERE c.oid IN (`+s.Tree+`) AND c.relkind = 'r' AND NOT `+table.IndexedSQL("c.oid", cfg.Outbox.Columns)+` ORDER BY 1, 2`)
 	unindexed, err := pgx.CollectRows(rows, pgx.RowToStructByPos[config.TableName])
@@ -27,7 +30,7 @@ func trackScript(ctx context.Context, db postgres.Querier, cfg *config.Config, t
 		return nil, fmt.Errorf("list the partitions of %s: %w", t.Name, err)
 	}
 	for _, part := range unindexed {
-		index := config.TableName{Schema: part.Schema, Name: fitName(part.Name, "_outbox_relay_idx")}
+		index := config.TableName{Schema: part.Schema, Name: table.FitName(part.Name, "_outbox_relay_idx")}
 		s.Index = postgres.Table(index)
 		script = append(script,
 			step{"drop the index, if an interrupted build left it unfinished", s.block("unfinished index")},
@@ -47,10 +50,10 @@ func checkTrackable(ctx context.Context, db postgres.Querier, cfg *config.Config
 		       EXISTS (SELECT FROM pg_trigger WHERE tgrelid = $1 AND tgname = $2),
 		       (SELECT sum(pg_stat_get_tuples_deleted(oid)) FROM (`+treeSQL("$1")+`) tree (oid)),
 		       EXISTS (SELECT FROM pg_attribute, pg_sequence WHERE attrelid = $1 AND attname = $3 AND attidentity = 'a'
-		               AND seqrelid = $4 AND seqcache = 1 AND seqincrement > 0 AND seqmin > 0 AND NOT seqcycle),
+		               AND seqrelid = $4 AND seqmin > 0 AND ($6 OR seqcache = 1 AND seqincrement > 0 AND NOT seqcycle)),
 		       EXISTS (SELECT FROM pg_attribute JOIN pg_attrdef ON adrelid = attrelid AND adnum = attnum
 		               WHERE attrelid = $1 AND attname = $5 AND attnotnull AND pg_get_expr(adbin, adrelid) = '((pg_current_xact_id())::text)::bigint')`,
-		t.OID, table.RowTrigger, names.Seq, t.Sequence, names.TxID).Scan(&inherits, &guarded, &deleted, &seqFits, &txidFits)
+		t.OID, table.RowTrigger, names.Seq, t.Sequence, names.TxID, t.TrackingFault() != nil).Scan(&inherits, &guarded, &deleted, &seqFits, &txidFits)
 	if err != nil {
 		return fmt.Errorf("inspect table %s: %w", t.Name, err)
 	}

@@ -3,6 +3,7 @@ package status
 import (
 	"time"
 
+	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
 	"github.com/outbox-relay/outbox-relay/internal/config"
 	"github.com/outbox-relay/outbox-relay/internal/event"
 )
@@ -28,6 +29,8 @@ type Report struct {
 	Summary string    `json:"summary"`
 	Table   string    `json:"table"`
 	Tracked bool      `json:"tracked"`
+	// TrackingFault says what a table that was made tracked lacks, and how to restore it.
+	TrackingFault string `json:"tracking_fault,omitempty"`
 
 	// Led says that a relay holds the lock now. The next five fields are the last word of one that did.
 	Led      bool      `json:"led"`
@@ -40,7 +43,8 @@ type Report struct {
 	// WaitingFor says what holds the leader up, if something does.
 	WaitingFor string `json:"waiting_for,omitempty"`
 	// Gap describes a gap that waits for an operator.
-	Gap string `json:"gap,omitempty"`
+	Gap     string             `json:"gap,omitempty"`
+	GapKind checkpoint.GapKind `json:"gap_kind,omitempty"`
 	// Unsent is nil if nothing is known of it.
 	Unsent *Unsent `json:"oldest_unsent"`
 	Slot   *Slot   `json:"slot"`

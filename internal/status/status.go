@@ -53,11 +53,14 @@ type gathering struct {
 // Gather makes the report on a session that is open.
 func Gather(ctx context.Context, db postgres.Querier, cfg *config.Config, server postgres.Server, t *table.Table) (*Report, error) {
 	g := gathering{Report: &Report{Name: cfg.Name, Table: t.Name.String(), Tracked: t.Tracked}, db: db, cfg: cfg, server: server, table: t}
+	if fault := t.TrackingFault(); fault != nil {
+		g.TrackingFault = fault.Error()
+	}
 	// Ages go by the database's clock, which stamped the rows.
 	if err := db.QueryRow(ctx, "SELECT now()").Scan(&g.At); err != nil {
 		return nil, store.Explain(err, "read the database's clock")
 	}
-	for _, step := range []func(context.Context) error{g.readCheckpoint, g.readLeader, g.readBacklog, g.readSlot, g.readParked, g.readTopics} {
+	for _, step := range []func(context.Context) error{g.readCheckpoint, g.readLeader, g.checkName, g.readWaiting, g.readBacklog, g.readSlot, g.readParked, g.readTopics} {
 		if err := step(ctx); err != nil {
 			return nil, err
 		}
@@ -78,14 +81,14 @@ func (g *gathering) readCheckpoint(ctx context.Context) error {
 			return err
 		}
 		if suspected != nil && row.UpdatedAt.Equal(g.row.UpdatedAt) {
-			g.Gap = suspected.Error()
+			g.setGap(suspected)
 			return nil
 		}
 		g.row = row
 		gap, healable, err := relay.FindGap(ctx, g.db, g.cfg, g.server, g.table, row)
 		if gap == nil || healable || err != nil {
-			if row.Mode == monitor.ModeStopped && row.Reason == relay.ReasonUnreadable {
-				g.Gap = row.Detail
+			if row.GapKind.InStream() {
+				g.setGap(relay.StoredGap(row))
 			}
 			return err
 		}
@@ -93,15 +96,29 @@ func (g *gathering) readCheckpoint(ctx context.Context) error {
 	}
 }
 
+func (g *gathering) setGap(gap *relay.Gap) { g.Gap, g.GapKind = gap.Error(), gap.Kind }
+
+func (g *gathering) checkName(ctx context.Context) error {
+	return relay.CheckName(ctx, g.db, g.table, g.row, g.Led)
+}
+
 func (g *gathering) readLeader(ctx context.Context) (err error) {
 	if g.Led, err = store.IsLed(ctx, g.db, g.cfg.Name); g.row != nil {
 		g.Leader, g.Mode, g.Reason, g.Detail, g.StoredAt = g.row.Leader, g.row.Mode, g.row.Reason, g.row.Detail, g.row.UpdatedAt
 	}
-	if g.row != nil && g.Led && g.Gap == "" {
-		g.WaitingFor = g.row.WaitingFor
-	}
 	if g.Gap != "" {
 		g.Mode, g.Reason, g.Detail = monitor.ModeStopped, relay.ReasonGap, ""
+	}
+	return err
+}
+
+// readWaiting prefers what the server shows, as a leader that is held up in a statement can store nothing.
+func (g *gathering) readWaiting(ctx context.Context) (err error) {
+	if !g.Led || g.Gap != "" {
+		return nil
+	}
+	if g.WaitingFor, err = store.LeaderWait(ctx, g.db, g.cfg.Name); g.WaitingFor == "" && g.row != nil {
+		g.WaitingFor = g.row.WaitingFor
 	}
 	return err
 }
@@ -139,7 +156,7 @@ func (g *gathering) confirmed() checkpoint.Snapshot {
 
 func (g *gathering) readSlot(ctx context.Context) error {
 	slot, err := replication.ReadSlot(ctx, g.db, g.cfg.Postgres.Slot)
-	if !slot.Exists || slot.Foreign {
+	if !slot.Exists || slot.Foreign || g.row != nil && !g.row.OwnsSlot(slot.Name) {
 		return err
 	}
 	g.Slot = &Slot{Name: slot.Name, Active: slot.ActivePID != 0, Invalid: slot.Invalid, Lag: config.Size(slot.Lag), Retained: config.Size(slot.Retained)}

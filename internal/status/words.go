@@ -7,6 +7,7 @@ import (
 
 	"github.com/dustin/go-humanize/english"
 
+	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
 	"github.com/outbox-relay/outbox-relay/internal/monitor"
 	"github.com/outbox-relay/outbox-relay/internal/report"
 )
@@ -29,6 +30,8 @@ func (r *Report) judge() (State, string) {
 		doing = "waiting for " + r.WaitingFor
 	}
 	switch {
+	case r.GapKind == checkpoint.GapOlderShape:
+		return Stopped, "Stopped at rows that the config cannot map. Nothing is lost, and nothing is published until it can."
 	case r.Gap != "":
 		return Stopped, "Stopped at a gap: events may be missing, and nothing is published until you decide."
 	case !r.Led && r.StoredAt.IsZero():
@@ -78,6 +81,9 @@ func (r *Report) Facts() []Fact {
 		{"Leader", r.leaderWords()},
 		{"Mode", r.modeAndReason()},
 		{"Oldest unsent", r.Unsent.words()},
+	}
+	if r.TrackingFault != "" {
+		facts = append(facts, Fact{"Tracking", r.TrackingFault})
 	}
 	for _, topic := range r.UnusedPartitions {
 		facts = append(facts, Fact{"Partitions", topic.Problem() + "; " + topic.Fix()})

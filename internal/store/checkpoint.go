@@ -42,6 +42,8 @@ type Checkpoint struct {
 
 	// Guarded says that, when the row was read, the table's triggers were as it first found them or as TrustGuards did.
 	Guarded bool
+	// Layout is written by SaveLayout, and not by Save.
+	Layout checkpoint.Layout
 
 	Report
 	// WaitingFor is what held the leader up when it last wrote, or empty.
@@ -55,6 +57,9 @@ type Report struct {
 	Leader string
 	// Reason is a short label for why Mode is not the one asked for, and Detail a sentence.
 	Mode, Reason, Detail string
+	// GapKind is the gap that it has stopped at, if any, and GapCause describes that.
+	GapKind  checkpoint.GapKind
+	GapCause string
 	// BehindSince is the commit time of the oldest unsent event, parked ones aside, while the relay is behind.
 	BehindSince time.Time
 }
@@ -79,7 +84,7 @@ func (c *Checkpoint) UnsentSince() time.Time { return cmp.Or(c.BehindSince, c.Up
 const selectCheckpoint = `
 SELECT name, outbox_table::oid, system_id, generation, coalesce(lsn - '0/0', 0), fingerprint, snapshot::text, high_seq,
        scan_to::text, scan_high_seq, scan_progress, coalesce(backfill, ''), leader, mode, reason, detail, behind_since, updated_at, slot,
-       waiting_for, slot_owned, ` + guardedSQL + `
+       waiting_for, slot_owned, gap_kind, gap_cause, layout, ` + guardedSQL + `
 FROM outbox_relay.checkpoint`
 
 // Load returns the relay's row, or nil if it has none.
@@ -106,7 +111,7 @@ func scanCheckpoint(row pgx.CollectableRow) (*Checkpoint, error) {
 	var behindSince pgtype.Timestamptz
 	err := row.Scan(&c.Name, &c.Table, &c.SystemID, &c.Generation, &c.LSN, &c.Fingerprint, &snapshot, &c.HighSeq,
 		&scanTo, &c.ScanHighSeq, &progress, &c.Backfill, &c.Leader, &c.Mode, &c.Reason, &c.Detail, &behindSince, &c.UpdatedAt, &c.Slot,
-		&c.WaitingFor, &c.SlotOwned, &c.Guarded)
+		&c.WaitingFor, &c.SlotOwned, &c.GapKind, &c.GapCause, &c.Layout, &c.Guarded)
 	if err == nil && snapshot.Valid {
 		c.Snapshot, err = checkpoint.ParseSnapshot(snapshot.String)
 	}
@@ -127,27 +132,30 @@ type Condition string
 const (
 	// Always holds in any case.
 	Always Condition = "true"
-	// StillGuarded holds while the stored row is Guarded.
-	StillGuarded Condition = "(SELECT " + guardedSQL + " FROM outbox_relay.checkpoint WHERE name = $1)"
+	// StillGuarded holds while the stored row is Guarded, and the sequence and the columns that are read are those of its Layout.
+	StillGuarded Condition = "(SELECT " + guardedSQL + " AND " + sameSequenceSQL + " AND " + sameColumnsSQL + " FROM outbox_relay.checkpoint WHERE name = $1)"
 )
 
-// FingerprintIs holds while an expression gives the fingerprint that is being saved.
-func FingerprintIs(expression string) Condition { return Condition(expression + " = $6") }
+// FingerprintIs holds while an expression gives the fingerprint that is being saved, and no table can have been unlogged.
+func FingerprintIs(expression string) Condition {
+	return Condition(expression + " = $6 AND " + sameToastSQL)
+}
 
 // Save writes the row if the condition holds, and reports whether it did. A new row is Guarded.
 func Save(ctx context.Context, db postgres.Querier, c *Checkpoint, condition Condition) (bool, error) {
 	const columns = `outbox_table, system_id, generation, lsn, fingerprint, snapshot, high_seq, scan_to, scan_high_seq,
-		scan_progress, backfill, leader, mode, reason, detail, behind_since, updated_at, slot, waiting_for, slot_owned`
+		scan_progress, backfill, leader, mode, reason, detail, behind_since, updated_at, slot, waiting_for, slot_owned,
+		gap_kind, gap_cause`
 	const values = `$2::oid, $3::bigint, $4::bigint, nullif($5::text, '0/0')::pg_lsn, $6::text, $7::text::pg_snapshot, $8::bigint,
 		$9::text::pg_snapshot, $10::bigint, $11::bigint, nullif($12::text, ''), $13::text, $14::text, $15::text, $16::text,
-		$17::timestamptz, now(), $18::text, $19::text, $20::boolean`
+		$17::timestamptz, now(), $18::text, $19::text, $20::boolean, $21::text, $22::text`
 	tag, err := db.Exec(ctx, `INSERT INTO outbox_relay.checkpoint (name, `+columns+`, guards)
 		SELECT $1::text, `+values+`, outbox_relay.guards($2::oid) WHERE `+string(condition)+`
 		ON CONFLICT (name) DO UPDATE SET (`+columns+`) = (`+values+`)`,
 		c.Name, c.Table, c.SystemID, c.Generation, c.LSN.String(), c.Fingerprint, snapshotText(c.Snapshot), c.HighSeq,
 		snapshotText(c.ScanTo), c.ScanHighSeq, pgtype.Int8{Int64: c.ScanProgress, Valid: !c.ScanTo.IsZero() && c.ScanProgress != FromStart},
 		c.Backfill, c.Leader, c.Mode, c.Reason, c.Detail, pgtype.Timestamptz{Time: c.BehindSince, Valid: !c.BehindSince.IsZero()}, c.Slot,
-		c.WaitingFor, c.OwnsSlot(c.Slot))
+		c.WaitingFor, c.OwnsSlot(c.Slot), string(c.GapKind), c.GapCause)
 	return tag.RowsAffected() == 1, Explain(err, "store the checkpoint")
 }
 

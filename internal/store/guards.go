@@ -16,6 +16,6 @@ func TrustGuards(ctx context.Context, db postgres.Querier, name string, table ui
 
 // IsGuarded reads a row's Guarded afresh.
 func IsGuarded(ctx context.Context, db postgres.Querier, name string) (guarded bool, err error) {
-	err = db.QueryRow(ctx, "SELECT "+string(StillGuarded), name).Scan(&guarded)
+	err = db.QueryRow(ctx, "SELECT "+guardedSQL+" FROM outbox_relay.checkpoint WHERE name = $1", name).Scan(&guarded)
 	return guarded, Explain(err, "check the table's triggers")
 }

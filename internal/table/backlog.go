@@ -13,8 +13,8 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
 )
 
-// ErrBusy means that the table is locked for now, as by a migration.
-var ErrBusy = errors.New("the table is locked")
+// ErrBusy means that the table gives no quick answer for now, as a migration has locked it or dropped its index.
+var ErrBusy = errors.New("the table is locked, or lacks its index")
 
 // oldestSample is how many of the first unsent rows OldestUnsent looks at. Transaction ids follow time closely.
 const oldestSample = 100
@@ -22,6 +22,9 @@ const oldestSample = 100
 // OldestUnsent returns when the oldest row was created that a confirmed snapshot does not see,
 // or the zero time if there is none. It reads a few index entries, however many rows there are.
 func (t *Table) OldestUnsent(ctx context.Context, db postgres.Querier, confirmed checkpoint.Snapshot) (time.Time, error) {
+	if !t.Indexed {
+		return time.Time{}, ErrBusy
+	}
 	first := func(condition string) string {
 		return fmt.Sprintf("(SELECT %s AS created FROM %s WHERE %s %s ORDER BY %[3]s, %[5]s LIMIT %[6]d)",
 			t.CreatedSQL(), t.SQL(), t.TxIDSQL(), condition, t.SeqSQL(), oldestSample)
@@ -36,4 +39,14 @@ func (t *Table) OldestUnsent(ctx context.Context, db postgres.Querier, confirmed
 		return time.Time{}, fmt.Errorf("find the oldest unsent row of %s: %w", t.Name, err)
 	}
 	return oldest.Time, nil
+}
+
+// HasUnsent reports whether there is a row that a confirmed snapshot does not see.
+func (t *Table) HasUnsent(ctx context.Context, db postgres.Querier, confirmed checkpoint.Snapshot) (unsent bool, err error) {
+	err = db.QueryRow(ctx, fmt.Sprintf("SELECT coalesce(max(%[1]s) >= $1, false) OR EXISTS (SELECT FROM %[2]s WHERE %[1]s = ANY ($2)) FROM %[2]s",
+		t.TxIDSQL(), t.SQL()), confirmed.Xmax, confirmed.Running).Scan(&unsent)
+	if err != nil {
+		return false, fmt.Errorf("look for unsent rows in %s: %w", t.Name, err)
+	}
+	return unsent, nil
 }

@@ -26,13 +26,20 @@ type Table struct {
 	OID         uint32
 	Partitioned bool
 	Columns     []Column
-	// Tracked says that the table is a provable second copy of the stream: it has the columns, index and triggers.
+	// Tracked says that the table is a provable second copy of the stream: it has the columns, the sequence and the triggers.
 	Tracked bool
+	// Indexed says that its unsent rows can be found without reading all the others.
+	Indexed bool
 	// MadeByInit says that no row predates the tracking, so that none can have been sent by something else.
 	MadeByInit bool
 	// Sequence is the OID of the sequence behind seq, if there is one.
 	Sequence uint32
 
+	tracking               tracking
+	database, sequenceXmin uint32
+	toast                  map[uint32]uint32
+	// definition changes whenever Describe would give something else that matters.
+	definition     string
 	receiptTrigger bool
 	outbox         config.Outbox
 	mapping        *route.Mapping
@@ -41,8 +48,10 @@ type Table struct {
 // These find rows of the table c that the stream would leave out.
 const (
 	inheritedFromSQL = "(c.relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid))"
-	// unloggedPartitionSQL names a partition that writes no WAL here, or is empty. Unlike pg_partition_tree it takes no lock.
-	unloggedPartitionSQL = `coalesce((WITH RECURSIVE tree (oid) AS (SELECT c.oid UNION ALL SELECT inhrelid FROM pg_inherits, tree WHERE inhparent = tree.oid)
+	// treeSQL lists the table with its partitions. Unlike pg_partition_tree it takes no lock.
+	treeSQL = "WITH RECURSIVE tree (oid) AS (SELECT c.oid UNION ALL SELECT inhrelid FROM pg_inherits, tree WHERE inhparent = tree.oid)"
+	// unloggedPartitionSQL names a partition that writes no WAL here, or is empty.
+	unloggedPartitionSQL = `coalesce((` + treeSQL + `
 		SELECT min(oid::regclass::text) FROM tree JOIN pg_class part USING (oid)
 		WHERE oid <> c.oid AND (part.relkind = 'f' OR part.relkind = 'r' AND part.relpersistence <> 'p')), '')`
 )
@@ -54,15 +63,13 @@ func Describe(ctx context.Context, db postgres.Querier, cfg *config.Config) (*Ta
 	var inheritedFrom bool
 	err := db.QueryRow(ctx, `
 		SELECT c.oid, c.relkind::text, c.relpersistence::text, `+inheritedFromSQL+`, `+unloggedPartitionSQL+`,
-		       `+TrackedSQL("c.oid", cfg.Outbox.Columns)+`,
 		       EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND tgname = $3 AND obj_description(oid, 'pg_trigger') = $4),
-		       EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND tgname = $6),
-		       coalesce((SELECT d.objid FROM pg_depend d JOIN pg_attribute a ON a.attrelid = d.refobjid AND a.attnum = d.refobjsubid
-		                 WHERE d.classid = 'pg_class'::regclass AND d.refclassid = 'pg_class'::regclass AND d.refobjid = c.oid
-		                   AND d.deptype = 'i' AND a.attname = $5), 0)
-		FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE n.nspname = $1 AND c.relname = $2`,
-		t.Name.Schema, t.Name.Name, RowTrigger, MadeByInit, cfg.Outbox.Columns.Seq, ReceiptTrigger).
-		Scan(&t.OID, &kind, &persistence, &inheritedFrom, &unloggedPartition, &t.Tracked, &t.MadeByInit, &t.receiptTrigger, &t.Sequence)
+		       EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND tgname = $5),
+		       coalesce(s.seqrelid, 0), coalesce(s.xmin::text::oid, 0), (SELECT oid FROM pg_database WHERE datname = current_database()),
+		       `+toastSQL(mayBeUnloggedSQL)+`, `+t.definitionSQL()+`, `+t.trackingSQL()+t.fromSQL(),
+		t.Name.Schema, t.Name.Name, RowTrigger, MadeByInit, ReceiptTrigger).
+		Scan(&t.OID, &kind, &persistence, &inheritedFrom, &unloggedPartition, &t.MadeByInit, &t.receiptTrigger, &t.Sequence, &t.sequenceXmin,
+			&t.database, &t.toast, &t.definition, &t.tracking.begun, &t.tracking.triggers, &t.tracking.columns, &t.tracking.sequence, &t.Indexed)
 	switch {
 	case errors.Is(err, pgx.ErrNoRows):
 		return nil, config.Errorf("table %s %w: correct outbox.table (names keep their case), or make it with `outbox-relay init`", t.Name, ErrMissing)
@@ -71,25 +78,33 @@ func Describe(ctx context.Context, db postgres.Querier, cfg *config.Config) (*Ta
 	case kind != "r" && kind != "p":
 		return nil, config.Errorf("%s is not a table: set outbox.table to the table that the application inserts into", t.Name)
 	case inheritedFrom:
-		return nil, config.Errorf("other tables inherit from %s, and the stream would leave their rows out: use declarative partitioning", t.Name)
+		return nil, config.Errorf("other tables inherit from %s, and neither the stream nor the tracking covers their rows, in any mode: "+
+			"detach each with ALTER TABLE ... NO INHERIT, or use declarative partitioning", t.Name)
 	case persistence != "p":
 		return nil, config.Errorf("table %s is unlogged, so a crash would lose its events: ALTER TABLE %s SET LOGGED", t.Name, t.SQL())
 	case unloggedPartition != "":
 		return nil, config.Errorf("partition %s of %s is unlogged or foreign, and the stream leaves its rows out: "+
 			"detach it or SET it LOGGED, and see to the events that it holds", unloggedPartition, t.Name)
 	}
-	t.Partitioned = kind == "p"
+	t.Partitioned, t.Tracked = kind == "p", t.tracking.triggers && t.tracking.columns && t.tracking.sequence
 	return t, t.readColumns(ctx, db)
 }
 
-// Unchanged reports whether the name still leads to this table, the stream still has all its rows,
-// and it is still tracked or still plain.
+// fromSQL finds the table c by its schema ($1) and name ($2), with the sequence s behind seq.
+func (t *Table) fromSQL() string {
+	return ` FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+		LEFT JOIN pg_sequence s ON s.seqrelid = ` + sequenceSQL("c.oid", t.outbox.Columns) + ` WHERE n.nspname = $1 AND c.relname = $2`
+}
+
+func (t *Table) definitionSQL() string {
+	return `md5(concat_ws(' ', c.oid, c.relpersistence, ` + inheritedFromSQL + `, ` + unloggedPartitionSQL + `, ` + toastSQL(Everything) + `,
+		s.seqrelid, s.xmin, ` + t.trackingSQL() + `,
+		ARRAY(SELECT (attnum, attname, atttypid, atttypmod) FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 ORDER BY attnum)))`
+}
+
+// Unchanged reports whether the name still leads to this table, with the same layout and tracking.
 func (t *Table) Unchanged(ctx context.Context, db postgres.Querier) (same bool, err error) {
-	err = db.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
-		WHERE c.oid = $1 AND n.nspname = $2 AND c.relname = $3 AND c.relpersistence = 'p'
-		  AND NOT `+inheritedFromSQL+` AND `+unloggedPartitionSQL+` = ''
-		  AND `+TrackedSQL("c.oid", t.outbox.Columns)+` = $4)`,
-		t.OID, t.Name.Schema, t.Name.Name, t.Tracked).Scan(&same)
+	err = db.QueryRow(ctx, "SELECT EXISTS (SELECT"+t.fromSQL()+" AND "+t.definitionSQL()+" = $3)", t.Name.Schema, t.Name.Name, t.definition).Scan(&same)
 	return same, err
 }
 

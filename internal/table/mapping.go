@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
 	"github.com/outbox-relay/outbox-relay/internal/config"
 	"github.com/outbox-relay/outbox-relay/internal/event"
 	"github.com/outbox-relay/outbox-relay/internal/route"
@@ -42,16 +43,43 @@ func (t *Table) Router() (*route.Router, error) {
 	return router, nil
 }
 
-// Bind returns a router for rows that were written when the table had these columns.
-func (t *Table) Bind(columns []event.Column) (*route.Router, error) { return t.mapping.Bind(columns) }
+// Bind returns a router for rows that were written when the table had these columns, and follows a rename by their numbers.
+// It fails only if they hide the key or the topic; see route.Mapping.BindOlder.
+func (t *Table) Bind(columns []event.Column) (*route.Router, error) {
+	columns, missingIsNew := slices.Clone(columns), true
+	for i, old := range columns {
+		now, numbered := t.numbered(old.Number)
+		_, named := t.Column(old.Name)
+		// A name comes first, as a running relay would have gone by it.
+		taken := slices.ContainsFunc(columns, func(c event.Column) bool { return c.Name == now.Name })
+		switch {
+		case numbered && !taken && !named:
+			columns[i].Name = now.Name
+		case numbered && !taken, !named && old.Number == 0:
+			missingIsNew = false
+		}
+	}
+	return t.mapping.BindOlder(columns, missingIsNew)
+}
 
-// Complete adds what a Relation message leaves out, for the columns that still have their type.
-func (t *Table) Complete(streamed []event.Column) []event.Column {
+func (t *Table) numbered(number int16) (Column, bool) {
+	if i := slices.IndexFunc(t.Columns, func(c Column) bool { return c.Number == number }); i >= 0 {
+		return t.Columns[i], true
+	}
+	return Column{}, false
+}
+
+// Complete adds what a Relation message leaves out: the numbers that the shapes in a stored layout give,
+// and the rest for the columns that still have their type.
+func (t *Table) Complete(streamed []event.Column, stored checkpoint.Layout) []event.Column {
 	columns := slices.Clone(streamed)
-	for i, streamed := range columns {
-		current, found := t.Column(streamed.Name)
-		columns[i].Number = current.Number
-		if found && current.Declared == streamed.Type {
+	for i, number := range stored.Then(t.Layout()).Numbers(streamed) {
+		columns[i].Number = number
+		current, found := t.Column(streamed[i].Name)
+		if !found {
+			current, found = t.numbered(number)
+		}
+		if found && current.Declared == streamed[i].Type {
 			columns[i].Type, columns[i].NotNull, columns[i].Default = current.Type, current.NotNull, current.Default
 			if current.Declared != current.Type {
 				columns[i].Modifier = current.Modifier

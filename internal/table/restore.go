@@ -4,11 +4,9 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
 
 	"github.com/outbox-relay/outbox-relay/internal/config"
-	"github.com/outbox-relay/outbox-relay/internal/postgres"
 )
 
 // Relabel gives the rows that meet the condition txid 0, which checkpoint.Origin sees, and all others txid 1,
@@ -21,11 +19,7 @@ func (t *Table) Relabel(ctx context.Context, tx pgx.Tx, sent string) error {
 	if err == nil && t.HasReceipts() {
 		_, err = tx.Exec(ctx, t.reissueReceiptsSQL())
 	}
-	if postgres.HasCode(err, pgerrcode.InsufficientPrivilege) {
-		return config.Errorf("recovering a restored table rewrites its txid column (%s): run recover once as the owner of %s",
-			postgres.Message(err), t.Name)
-	}
-	return err
+	return t.explainRewrite(err)
 }
 
 // CheckLabels fails if rows carry transaction ids that this cluster has not reached, as after a restore:

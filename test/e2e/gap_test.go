@@ -39,13 +39,11 @@ func TestGapsAreLoudAndBackfillMendsThem(t *testing.T) {
 		"inserts were off": {"ALTER PUBLICATION @name SET (publish = 'truncate')", "ALTER PUBLICATION @name SET (publish = 'insert')", "publication"},
 		"no publication":   {dropPublication, "", "publication"},
 		"new publication":  {dropPublication, "CREATE PUBLICATION @name FOR TABLE outbox", "publication"},
-		"column was away":  {"ALTER TABLE outbox RENAME ignored TO hidden", "ALTER TABLE outbox RENAME hidden TO ignored", "another shape"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			f := setup(t)
-			f.db.Exec("ALTER TABLE outbox ADD seq serial, ADD ignored int")
-			f.config["outbox.headers"] = []map[string]string{{"name": "ignored", "column": "ignored"}}
+			f.db.Exec("ALTER TABLE outbox ADD seq serial")
 			relay := f.start()
 			f.insert(3, "order-1", "order-2")
 			f.assertDeliveredOnce()

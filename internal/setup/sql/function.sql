@@ -33,7 +33,7 @@ BEGIN
         FROM outbox_relay.checkpoint c LEFT JOIN pg_snapshot_xip(c.snapshot) running ON true WHERE c.outbox_table::oid = root::oid;
 
     ELSIF TG_OP = 'UPDATE' THEN
-        IF current_setting('outbox_relay.restoring', true) = 'on' AND NEW.{{id .TxID}} IN (0, 1) AND NEW.{{id .Seq}} = OLD.{{id .Seq}} THEN
+        IF current_setting('outbox_relay.restoring', true) = 'on' AND NEW.{{id .TxID}} IN (0, 1, OLD.{{id .TxID}}) THEN
             RETURN NULL;
         END IF;
         -- The trigger's arguments name the columns. Comparing their images works for every type.
@@ -49,8 +49,9 @@ BEGIN
 
     ELSIF TG_OP = 'INSERT' THEN
         RAISE object_not_in_prerequisite_state USING
-            MESSAGE = format('outbox-relay: cannot set column %I of %s: the relay finds unsent rows by it', {{text .TxID}}, root),
-            HINT = 'Leave the column out of the INSERT or COPY.';
+            MESSAGE = format('outbox-relay: cannot set column %I of %s, nor run an UPDATE that moves a row to another partition: '
+                             'the relay finds unsent rows by that column, and would publish a moved row again', {{text .TxID}}, root),
+            HINT = 'Leave the column out of the INSERT or COPY. Leave the partition key out of the UPDATE.';
 
     -- A detached partition keeps only its TRUNCATE trigger, and is no longer part of the outbox.
     ELSIF EXISTS (SELECT FROM pg_trigger WHERE tgrelid = TG_RELID AND tgname = {{text .RowTrigger}}) THEN
@@ -71,6 +72,7 @@ END
 {{- define "sent" -}}
 c.snapshot IS NOT NULL AND c.backfill IS NULL AND {{.Seq}} <= c.high_seq
             AND pg_visible_in_snapshot({{.TxID}}::text::xid8, c.snapshot)
+            AND c.system_id = (SELECT system_identifier FROM pg_control_system())
 {{- end}}
 {{- define "unsent"}} o
             LEFT JOIN outbox_relay.checkpoint c ON c.outbox_table::oid = $1

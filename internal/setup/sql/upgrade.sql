@@ -22,6 +22,17 @@ BEGIN
 END
 {{- end}}
 
+{{define "sequence" -}}
+DECLARE
+    numbers regclass := pg_get_serial_sequence({{text .Table}}, {{text .Seq}});
+BEGIN
+    IF EXISTS (SELECT FROM pg_sequence WHERE seqrelid = numbers AND (seqcache > 1 OR seqincrement < 0 OR seqcycle)) THEN
+        {{template "lock" .}}
+        EXECUTE format('ALTER SEQUENCE %s CACHE 1 INCREMENT 1 NO CYCLE', numbers);
+    END IF;
+END
+{{- end}}
+
 {{define "unfinished index" -}}
 BEGIN
     IF EXISTS (SELECT FROM pg_index WHERE indexrelid = to_regclass({{text .Index}}) AND NOT indisvalid) THEN
@@ -40,7 +51,7 @@ BEGIN
     END IF;
 
 {{template "guard.sql" .}}
-    IF NOT {{.Tracked}} THEN
+    IF NOT ({{.Tracked}} AND {{.Indexed}}) THEN
         RAISE 'the table still lacks its tracking columns or their index: run the earlier steps first';
     END IF;
 END

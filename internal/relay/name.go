@@ -1,0 +1,102 @@
+package relay
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
+	"github.com/outbox-relay/outbox-relay/internal/config"
+	"github.com/outbox-relay/outbox-relay/internal/monitor"
+	"github.com/outbox-relay/outbox-relay/internal/postgres"
+	"github.com/outbox-relay/outbox-relay/internal/replication"
+	"github.com/outbox-relay/outbox-relay/internal/store"
+	"github.com/outbox-relay/outbox-relay/internal/table"
+)
+
+// renameLimit leaves time to move a full store of parked events.
+const renameLimit = time.Minute
+
+// CheckName fails if the relay's name belongs to the relay of another table. A table that was renamed, or
+// replaced under its name, is no clash.
+func CheckName(ctx context.Context, db postgres.Querier, t *table.Table, row *store.Checkpoint, ledByOther bool) error {
+	if row == nil || row.Table == t.OID {
+		return nil
+	}
+	other, err := table.NameOf(ctx, db, row.Table)
+	if err != nil || other == (config.TableName{}) || other == t.Name {
+		return err
+	}
+	// Where the row does not say which table its config named, only a relay that is at work shows it.
+	atWork := row.Layout.Name == "" && ledByOther && row.GapKind == checkpoint.NoGap && row.Mode != monitor.ModeStopped
+	if row.Layout.Name != postgres.Table(other) && !atWork {
+		return nil
+	}
+	return config.Errorf("the name %s belongs to the relay of table %s, and this config has table %s: give each table's relay a name of its own "+
+		"(to move that relay to this table, stop its replicas and run `outbox-relay recover` with this config)", row.Name, other, t.Name)
+}
+
+// checkName reads the row afresh, as a standby has none.
+func (a *attempt) checkName(ctx context.Context, ledByOther bool) error {
+	return a.session.Do(ctx, func(ctx context.Context, conn *pgx.Conn) error {
+		row, err := store.Load(ctx, conn, a.cfg.Name)
+		if err != nil {
+			return err
+		}
+		return CheckName(ctx, conn, a.table, row, ledByOther)
+	})
+}
+
+// inherit takes over all that a relay of another name has stored, if the slot is that one's. Its parked events are
+// nowhere else, and later ones must not overtake them.
+func (a *attempt) inherit(ctx context.Context) (found bool, err error) {
+	slot, err := a.readSlot(ctx)
+	if err != nil || !slot.Exists || slot.CheckKind() != nil {
+		return false, err
+	}
+	former, err := ask(ctx, a, func(ctx context.Context, db postgres.Querier) (*store.Checkpoint, error) {
+		return store.SlotOwner(ctx, db, slot.Name)
+	})
+	if err != nil || former == nil {
+		return false, err
+	}
+	if err := a.checkHeir(ctx, former, slot); err != nil {
+		return false, err
+	}
+	err = a.session.DoWithin(ctx, renameLimit, func(ctx context.Context, conn *pgx.Conn) error {
+		if err := store.Rename(ctx, conn, former.Name, a.cfg.Name); err != nil {
+			return err
+		}
+		return a.publication.Inherit(ctx, conn, former.Name)
+	})
+	if errors.Is(err, store.ErrLed) {
+		return false, fmt.Errorf("%w, and has slot %s: stop it, or name another slot in postgres.slot", err, slot.Name)
+	}
+	if err == nil {
+		slog.Info("took over the checkpoint and the parked events that go with the slot", "from", former.Name, "slot", slot.Name)
+		found, err = a.load(ctx)
+	}
+	if err == nil && found {
+		slot, err = a.readSlot(ctx)
+	}
+	// Another reader has had the slot in between, as Debezium does before a second cut-over.
+	if row := a.row.get(); err == nil && found && slot.Confirmed > row.LSN && row.LSN != 0 {
+		err = a.adopt(ctx, slot, row.Backfill)
+	}
+	return found, err
+}
+
+// checkHeir fails unless this config can go on with the former relay's slot.
+func (a *attempt) checkHeir(ctx context.Context, former *store.Checkpoint, slot replication.Slot) error {
+	if former.Table != a.table.OID && former.Layout.Name != a.table.SQL() {
+		return config.Errorf("slot %s belongs to relay %s, which reads another table: name another in postgres.slot", slot.Name, former.Name)
+	}
+	if former.LSN == 0 || slot.Invalid {
+		return nil
+	}
+	return a.checkAdoptable(ctx, slot)
+}

@@ -1,0 +1,111 @@
+package relay
+
+import (
+	"cmp"
+	"context"
+	"math"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
+	"github.com/outbox-relay/outbox-relay/internal/monitor"
+	"github.com/outbox-relay/outbox-relay/internal/store"
+	"github.com/outbox-relay/outbox-relay/internal/table"
+)
+
+// orderInDoubt reports whether the unsent rows need new numbers. Numbers that are published stay, unless they may collide.
+func (a *attempt) orderInDoubt(gap *Gap) bool {
+	altered := gap.Kind != checkpoint.GapCopied && sequenceAltered(a.table, a.row.get())
+	return altered && !a.table.PublishesSeq() || gap.Kind == checkpoint.GapSequenceRewound
+}
+
+// reorder renumbers the rows that any relay on the table has yet to send, and so mends the order for all of them.
+func (a *attempt) reorder(ctx context.Context, tx pgx.Tx) error {
+	rows, err := store.LoadAll(ctx, tx, a.table.OID)
+	if err != nil {
+		return err
+	}
+	confirmed := checkpoint.Snapshot{Xmax: math.MaxInt64}
+	for _, row := range rows {
+		switch {
+		case !row.Snapshot.IsZero():
+			confirmed = confirmed.Intersect(row.Snapshot)
+		case row.FollowsTable():
+			confirmed = confirmed.Intersect(row.ScanTo)
+		}
+	}
+	if err := a.table.Reorder(ctx, tx, confirmed); err != nil {
+		return err
+	}
+	return store.TrustSequence(ctx, tx, a.table.OID, a.table.Sequence)
+}
+
+// rewrite changes the table and the checkpoints in one transaction, and then reads both afresh.
+func (a *attempt) rewrite(ctx context.Context, change func(context.Context, pgx.Tx) error) error {
+	a.looking.Lock()
+	defer a.looking.Unlock()
+	err := a.onOwnConnection(ctx, func(conn *pgx.Conn) error {
+		return pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error { return change(ctx, tx) })
+	})
+	if err == nil {
+		a.closeReader()
+		err = a.session.Do(ctx, a.inspect)
+	}
+	if err == nil {
+		_, err = a.load(ctx)
+	}
+	return err
+}
+
+// decideRestored is decide for a tracked table in another cluster.
+func (a *attempt) decideRestored(ctx context.Context, backfill bool) error {
+	if err := a.waiveRemoved(ctx); err != nil {
+		return err
+	}
+	switch err := a.rewrite(ctx, a.restartPositions); {
+	case err != nil:
+		return err
+	case backfill:
+		return a.row.saveLayout(ctx, a.table.Layout())
+	default:
+		return a.begin(ctx, "", nil)
+	}
+}
+
+// restartPositions relabels the rows of a restored table, whose old transaction ids overlap the new cluster's.
+func (a *attempt) restartPositions(ctx context.Context, tx pgx.Tx) error {
+	rows, err := store.LoadAll(ctx, tx, a.table.OID)
+	if err != nil {
+		return err
+	}
+	sent, highSeq := []string{"true"}, int64(0)
+	for _, row := range rows {
+		sent, highSeq = append(sent, a.table.SentSQL(row.Snapshot, row.HighSeq)), max(highSeq, row.HighSeq)
+		restart(row, a.server.SystemID)
+		if _, err := store.Save(ctx, tx, row, store.Always); err != nil {
+			return err
+		}
+		if err := store.TrustGuards(ctx, tx, row.Name, row.Table); err != nil {
+			return err
+		}
+		if err := store.SaveLayout(ctx, tx, row.Name, checkpoint.Layout{}); err != nil {
+			return err
+		}
+	}
+	if err := a.table.MendSequence(ctx, tx, highSeq); err != nil {
+		return err
+	}
+	return a.table.Relabel(ctx, tx, strings.Join(sent, " AND "))
+}
+
+// restart sets a row to owe what Relabel marks as unsent. One with no snapshot yet also owes rows that predate the tracking.
+func restart(row *store.Checkpoint, systemID int64) {
+	if row.Snapshot.IsZero() {
+		row.ScanTo, row.Backfill = checkpoint.Origin(), cmp.Or(row.Backfill, table.Everything)
+	} else {
+		row.Snapshot, row.ScanTo, row.Backfill = checkpoint.Origin(), checkpoint.Snapshot{}, ""
+	}
+	row.SystemID, row.LSN, row.Report = systemID, 0, store.Report{Mode: monitor.ModeConnecting}
+	row.NewGeneration()
+}

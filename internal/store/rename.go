@@ -1,0 +1,50 @@
+package store
+
+import (
+	"context"
+	"errors"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/outbox-relay/outbox-relay/internal/postgres"
+)
+
+// ErrLed means that a relay holds the lock of the name.
+var ErrLed = errors.New("it is running")
+
+// SlotOwner returns the row of the relay that made or adopted a slot, or nil. Of several, it takes the one that wrote last.
+func SlotOwner(ctx context.Context, db postgres.Querier, slot string) (*Checkpoint, error) {
+	rows, _ := db.Query(ctx, selectCheckpoint+" WHERE slot = $1 AND (slot_owned OR lsn IS NOT NULL) ORDER BY updated_at DESC LIMIT 1", slot)
+	row, err := pgx.CollectOneRow(rows, scanCheckpoint)
+	if errors.Is(err, pgx.ErrNoRows) {
+		return nil, nil
+	}
+	return row, Explain(err, "read the checkpoints")
+}
+
+// Rename gives all that a relay has stored to another name, in one transaction. It fails with ErrLed while the former runs.
+func Rename(ctx context.Context, conn *pgx.Conn, former, name string) error {
+	statements := []string{
+		"UPDATE outbox_relay.checkpoint SET name = $2 WHERE name = $1",
+		"UPDATE outbox_relay.receipt SET waived_by = array_replace(waived_by, $1, $2) WHERE $1 = ANY (waived_by)",
+		// A relay may only add to this record.
+		`INSERT INTO outbox_relay.discarded OVERRIDING USER VALUE
+			SELECT renamed.* FROM outbox_relay.discarded d, jsonb_populate_record(d, jsonb_build_object('relay', $2::text)) renamed
+			WHERE d.relay = $1 AND d.discarded_at NOT IN (SELECT discarded_at FROM outbox_relay.discarded WHERE relay = $2) ORDER BY d.position`,
+	}
+	for _, table := range RelayTables {
+		statements = append(statements, "UPDATE "+table+" SET relay = $2 WHERE relay = $1")
+	}
+	err := pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error {
+		var locked bool
+		err := tx.QueryRow(ctx, "SELECT pg_try_advisory_xact_lock($1)", lockKey(former)).Scan(&locked)
+		if err == nil && !locked {
+			return ErrLed
+		}
+		for i := 0; i < len(statements) && err == nil; i++ {
+			_, err = tx.Exec(ctx, statements[i], former, name)
+		}
+		return err
+	})
+	return Explain(err, "take over from relay "+former)
+}

@@ -1,0 +1,58 @@
+package table
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
+	"github.com/outbox-relay/outbox-relay/internal/config"
+	"github.com/outbox-relay/outbox-relay/internal/postgres"
+)
+
+// toastSQL maps the table c, or those of its partitions that meet a condition, to their TOAST tables.
+func toastSQL(condition string) string {
+	return `(` + treeSQL + ` SELECT jsonb_object_agg(oid, part.reltoastrelid::bigint) FROM tree JOIN pg_class part USING (oid)
+		WHERE part.relkind = 'r' AND ` + condition + `)`
+}
+
+// mayBeUnloggedSQL holds unless a publication lists the table part by name, in which case Postgres refuses SET UNLOGGED.
+const mayBeUnloggedSQL = "NOT EXISTS (SELECT FROM pg_publication_rel WHERE prrelid = part.oid)"
+
+// Layout is what a position that is stored now assumes.
+func (t *Table) Layout() checkpoint.Layout {
+	layout := checkpoint.Layout{Database: t.database, Table: t.OID, Name: t.SQL(), Read: map[string]int16{}, Toast: t.toast}
+	read := t.mapping.Columns()
+	if t.Tracked {
+		read = append(read, t.outbox.Columns.Seq, t.outbox.Columns.TxID)
+		layout.Sequence = checkpoint.Sequence{OID: t.Sequence, Xmin: t.sequenceXmin}
+	}
+	for _, name := range read {
+		if column, found := t.Column(name); found {
+			layout.Read[name] = column.Number
+		}
+	}
+	shape := make(checkpoint.Shape, len(t.Columns))
+	for i, c := range t.Columns {
+		shape[i] = checkpoint.Column{Number: c.Number, Name: c.Name, Type: c.Declared, Modifier: c.Modifier, Generated: c.Generated}
+	}
+	layout.Shapes = []checkpoint.Shape{shape}
+	return layout
+}
+
+// ReplacedColumn names a column that is read and may not hold what older rows were written with, or is empty.
+func (t *Table) ReplacedColumn(stored checkpoint.Layout) string {
+	return stored.ReplacedColumn(t.Layout(), t.mapping.IsOptional)
+}
+
+// NameOf returns the name that a table has now, or the zero name if it is gone.
+func NameOf(ctx context.Context, db postgres.Querier, oid uint32) (name config.TableName, err error) {
+	err = db.QueryRow(ctx, "SELECT nspname, relname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = $1", oid).
+		Scan(&name.Schema, &name.Name)
+	if err != nil && !errors.Is(err, pgx.ErrNoRows) {
+		return name, fmt.Errorf("look up table %d: %w", oid, err)
+	}
+	return name, nil
+}
