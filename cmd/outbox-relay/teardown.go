@@ -15,7 +15,8 @@ func (a *app) teardownCommand() *cobra.Command {
 		Use:   "teardown",
 		Short: "Remove a stopped relay from the database",
 		Long: "Remove the relay's slot and state, a publication that it made and, with the table's last relay, the triggers.\n" +
-			"The outbox's rows stay. It refuses while events are unsent or parked.",
+			"The outbox's rows stay. It refuses while events are unsent or parked.\n" +
+			"Run it as the relay's role, and then, if it says so, as the table's owner.",
 		Example: "  outbox-relay teardown --config relay.yaml",
 		Args:    cobra.NoArgs,
 		RunE: a.configured(config.ForRelay, func(ctx context.Context, cfg *config.Config) error {

@@ -27,7 +27,9 @@ type footprint struct {
 	others  []*store.Checkpoint
 	parked  int64
 
+	// slot exists only if it is the relay's own. othersSlot names one that is not.
 	slot            replication.Slot
+	othersSlot      string
 	ownsPublication bool
 	fingerprint     string
 }
@@ -39,34 +41,54 @@ func survey(ctx context.Context, conn *pgx.Conn, cfg *config.Config) (f footprin
 	if f.table, err = table.Describe(ctx, conn, cfg); err != nil && !errors.Is(err, table.ErrMissing) {
 		return f, err
 	}
-	if err := f.surveyStream(ctx, conn, cfg); err != nil {
+	if err := f.surveyState(ctx, conn, cfg); err != nil {
 		return f, err
+	}
+	err = f.surveyStream(ctx, conn, cfg)
+	return f, err
+}
+
+func (f *footprint) surveyState(ctx context.Context, conn *pgx.Conn, cfg *config.Config) (err error) {
+	var shutOut bool
+	err = conn.QueryRow(ctx, "SELECT coalesce(NOT has_schema_privilege(to_regnamespace('outbox_relay')::oid, 'USAGE'), false)").Scan(&shutOut)
+	if err != nil {
+		return fmt.Errorf("look for the schema outbox_relay: %w", err)
+	}
+	if shutOut {
+		return config.Errorf("role %s may not use the schema outbox_relay: run `outbox-relay teardown` as the relay's role, "+
+			"and it will say what is left for another", f.server.Role)
 	}
 	if f.installed, err = store.Installed(ctx, conn); err != nil || !f.installed {
-		return f, err
+		return err
 	}
 	if f.row, err = store.Load(ctx, conn, cfg.Name); err != nil {
-		return f, err
+		return err
 	}
 	err = conn.QueryRow(ctx, "SELECT count(*) FROM outbox_relay.parked WHERE relay = $1", cfg.Name).Scan(&f.parked)
 	if err != nil || f.table == nil {
-		return f, err
+		return err
 	}
 	if f.others, err = store.LoadAll(ctx, conn, f.table.OID); err != nil {
-		return f, err
+		return err
 	}
 	f.others = slices.DeleteFunc(f.others, func(other *store.Checkpoint) bool { return other.Name == cfg.Name })
 	err = conn.QueryRow(ctx, "SELECT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = $1 AND tgname IN ($2, $3, $4))",
 		f.table.OID, table.RowTrigger, table.TruncateTrigger, insertTrigger).Scan(&f.guarded)
-	return f, err
+	return err
 }
 
 func (f *footprint) surveyStream(ctx context.Context, conn *pgx.Conn, cfg *config.Config) (err error) {
-	if f.slot, err = replication.ReadSlot(ctx, conn, cfg.Postgres.Slot); err != nil {
-		return err
+	name := cfg.Postgres.Slot
+	if f.row != nil && f.row.OwnsSlot(f.row.Slot) {
+		name = f.row.Slot
 	}
-	if f.slot.CheckKind() != nil {
-		f.slot = replication.Slot{} // It is someone else's.
+	switch slot, err := replication.ReadSlot(ctx, conn, name); {
+	case err != nil:
+		return err
+	case slot.CheckKind() == nil && f.row.OwnsSlot(name):
+		f.slot = slot
+	case slot.Exists:
+		f.othersSlot = name
 	}
 	publication := replication.NewPublication(cfg, f.server)
 	state, err := publication.Inspect(ctx, conn)
@@ -78,40 +100,58 @@ func (f *footprint) surveyStream(ctx context.Context, conn *pgx.Conn, cfg *confi
 	return err
 }
 
-// objection says why removing the relay could lose an event, or is empty.
-func (f footprint) objection(ctx context.Context, conn *pgx.Conn, cfg *config.Config) (string, error) {
+// objection says why removing the relay could lose an event, and how to send that event first. It is zero for none.
+type objection struct {
+	cause, remedy string
+}
+
+const (
+	runRelay = "run the relay until `outbox-relay status` shows nothing unsent"
+	// atGap is for causes at which the relay stops.
+	atGap = "start the relay and do what `outbox-relay status` says"
+)
+
+func (f footprint) objection(ctx context.Context, conn *pgx.Conn, cfg *config.Config) (o objection, err error) {
+	o.remedy = runRelay
 	switch {
 	case f.parked > 0:
-		return fmt.Sprintf("relay %s has parked events (%d)", cfg.Name, f.parked), nil
-	case f.row == nil && f.slot.Exists:
-		return fmt.Sprintf("relay %s has never used slot %s, which may hold another reader's events", cfg.Name, f.slot.Name), nil
+		o = objection{
+			fmt.Sprintf("relay %s has parked events (%d)", cfg.Name, f.parked),
+			"mend the cause that `outbox-relay parked list` gives and run the relay until they are sent",
+		}
 	case f.row == nil && f.guarded && len(f.others) == 0:
-		return f.unsentRows(ctx, conn, table.Everything)
+		o.cause, err = f.unsentRows(ctx, conn, table.Everything)
 	case f.row == nil:
-		return "", nil
-	case f.table == nil || f.table.OID != f.row.Table || f.server.SystemID != f.row.SystemID:
-		return fmt.Sprintf("the checkpoint of relay %s is of another table or cluster, so events may be unsent", cfg.Name), nil
+	case f.table == nil:
+		o = objection{
+			fmt.Sprintf("table %s does not exist, so nothing shows that relay %s has sent all its events", cfg.Outbox.Table, cfg.Name),
+			"correct outbox.table if the table was only renamed",
+		}
+	case f.table.OID != f.row.Table || f.server.SystemID != f.row.SystemID:
+		o = objection{fmt.Sprintf("the checkpoint of relay %s is of another table or cluster, so events may be unsent", cfg.Name), atGap}
 	case f.row.Backfill != "":
-		return fmt.Sprintf("the backfill of %s is unfinished", f.table.Name), nil
+		o.cause = fmt.Sprintf("the backfill of %s is unfinished", f.table.Name)
 	case f.slotInStep():
-		return f.unsentInSlot(ctx, conn, cfg)
+		o.cause, err = f.unsentInSlot(ctx, conn, cfg)
 	case !f.table.Tracked:
-		return fmt.Sprintf("relay %s has no slot in step with its checkpoint, so events may be unsent", cfg.Name), nil
+		o = objection{fmt.Sprintf("relay %s has no slot in step with its checkpoint, so events may be unsent", cfg.Name), atGap}
 	case !f.row.Guarded:
-		return fmt.Sprintf("table %s has lost its tracking for a while, so unsent rows may have been deleted", f.table.Name), nil
+		o = objection{fmt.Sprintf("table %s has lost its tracking for a while, so unsent rows may have been deleted", f.table.Name), atGap}
 	default:
 		return f.unsentInTable(ctx, conn)
 	}
+	return o, err
 }
 
-func (f footprint) unsentInTable(ctx context.Context, conn *pgx.Conn) (string, error) {
+func (f footprint) unsentInTable(ctx context.Context, conn *pgx.Conn) (objection, error) {
 	switch err := f.table.CheckRemoved(ctx, conn, f.row.Name, f.row.Snapshot); {
 	case errors.Is(err, table.ErrRemoved):
-		return err.Error(), nil
+		return objection{err.Error(), atGap}, nil
 	case err != nil:
-		return "", store.Explain(err, "read the receipts")
+		return objection{}, store.Explain(err, "read the receipts")
 	}
-	return f.unsentRows(ctx, conn, "NOT "+f.table.SentSQL(f.row.Snapshot, f.row.HighSeq))
+	cause, err := f.unsentRows(ctx, conn, "NOT "+f.table.SentSQL(f.row.Snapshot, f.row.HighSeq))
+	return objection{cause, runRelay}, err
 }
 
 func (f footprint) slotInStep() bool {

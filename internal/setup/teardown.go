@@ -2,7 +2,6 @@ package setup
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -19,11 +18,8 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/table"
 )
 
-const (
-	// A relay that has just exited keeps its lock until Postgres notices.
-	lockTries, lockPause = 10, 200 * time.Millisecond
-	teardownLimit        = time.Hour
-)
+// A relay that has just exited keeps its lock until Postgres notices.
+const lockTries, lockPause = 10, 200 * time.Millisecond
 
 // Removal is what teardown removed. A name is empty where there was nothing to remove.
 type Removal struct {
@@ -35,6 +31,8 @@ type Removal struct {
 	Triggers    bool   `json:"triggers"`
 	// OtherRelays still use the table.
 	OtherRelays []string `json:"other_relays,omitempty"`
+	// KeptSlot has the configured name, but the relay neither made nor adopted it.
+	KeptSlot string `json:"kept_slot,omitempty"`
 	// Overridden is the objection that --force set aside.
 	Overridden string `json:"overridden,omitempty"`
 }
@@ -52,6 +50,9 @@ func (r Removal) WriteText(text *report.Text) {
 	note(r.Checkpoint, "the checkpoint")
 	note(r.Parked > 0, fmt.Sprint(r.Parked, " parked events"))
 	note(r.Triggers, "the table's triggers")
+	if r.KeptSlot != "" {
+		text.Linef("Slot %s stays, as the relay neither made nor adopted it.", r.KeptSlot)
+	}
 	if len(removed) == 0 {
 		text.Linef("Relay %s has nothing in this database to remove.", r.Relay)
 		return
@@ -67,6 +68,7 @@ func (r Removal) WriteText(text *report.Text) {
 }
 
 // Teardown removes a relay that is not running. Unless forced, it refuses while an event may be unsent or is parked.
+// Where no one role may remove it all, the relay's role removes the slot, and the table's owner then removes the rest.
 func Teardown(ctx context.Context, cfg *config.Config, force bool) (removal Removal, err error) {
 	session, err := store.Open(ctx, cfg)
 	if err != nil {
@@ -77,7 +79,7 @@ func Teardown(ctx context.Context, cfg *config.Config, force bool) (removal Remo
 		return removal, err
 	}
 	// The work follows the outer context: an interrupt should end it, and may as well drop the lock.
-	err = session.DoWithin(ctx, teardownLimit, func(_ context.Context, conn *pgx.Conn) (err error) {
+	err = session.Do(ctx, func(_ context.Context, conn *pgx.Conn) (err error) {
 		removal, err = teardown(ctx, conn, cfg, force)
 		return err
 	})
@@ -98,31 +100,43 @@ func takeRelayLock(ctx context.Context, session *store.Session, name string) err
 
 func teardown(ctx context.Context, conn *pgx.Conn, cfg *config.Config, force bool) (Removal, error) {
 	found, err := survey(ctx, conn, cfg)
-	if err != nil {
+	switch {
+	case err != nil:
 		return Removal{}, err
-	}
-	if found.slot.ActivePID != 0 {
+	case found.slot.ActivePID != 0:
 		return Removal{}, fmt.Errorf("process %d is reading slot %s: stop that reader first", found.slot.ActivePID, found.slot.Name)
+	case found.slot.Exists && !found.server.MayReplicate:
+		return Removal{}, config.Errorf("role %s may not check or drop slot %s, which takes REPLICATION: "+
+			"run `outbox-relay teardown` as the relay's role first, and it will say what is left for this one", found.server.Role, found.slot.Name)
 	}
 	removal := found.removal(cfg)
-	if removal.Overridden, err = found.objection(ctx, conn, cfg); err != nil && force && ctx.Err() == nil {
-		removal.Overridden, err = "the check for unsent events failed: "+postgres.Message(err), nil
-	}
-	if err != nil {
+	if removal.Overridden, err = found.permit(ctx, conn, cfg, force); err != nil {
 		return Removal{}, err
 	}
-	if removal.Overridden != "" && !force {
-		return Removal{}, errors.New(removal.Overridden + ": run the relay until `outbox-relay status` shows nothing unsent or parked, " +
-			"or add --force to give those events up")
+	switch owners, err := removal.lackedOwners(ctx, conn, found); {
+	case err != nil:
+		return Removal{}, err
+	case len(owners) > 0:
+		return Removal{}, handOver(ctx, conn, cfg, found, force, owners)
 	}
-	err = persist(ctx, "remove the relay", "or as a superuser", func() error {
-		return pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error { return removal.apply(ctx, tx, cfg) })
-	})
-	if err != nil || !found.installed {
+	if err := removal.commit(ctx, conn, cfg); err != nil || !found.installed {
 		return removal, err
 	}
 	// There may be millions, so they go once the lock that holds up writers is released.
 	return removal, persist(ctx, "delete the receipts", "or as a superuser", func() error { return table.DropStrayReceipts(ctx, conn) })
+}
+
+// permit fails if there is an objection, unless it is forced. It then returns the one that it set aside.
+func (f footprint) permit(ctx context.Context, conn *pgx.Conn, cfg *config.Config, force bool) (overridden string, err error) {
+	objection, err := f.objection(ctx, conn, cfg)
+	switch {
+	case err != nil && force && ctx.Err() == nil:
+		return "the check for unsent events failed: " + postgres.Message(err), nil
+	case err != nil, objection.cause == "", force:
+		return objection.cause, err
+	default:
+		return "", fmt.Errorf("%s: %s, or add --force to give those events up", objection.cause, objection.remedy)
+	}
 }
 
 func (f footprint) removal(cfg *config.Config) Removal {
@@ -130,6 +144,7 @@ func (f footprint) removal(cfg *config.Config) Removal {
 	if f.slot.Exists {
 		r.Slot = f.slot.Name
 	}
+	r.KeptSlot = f.othersSlot
 	shares := func(other *store.Checkpoint) bool {
 		return replication.SamePublication(f.fingerprint, other.Fingerprint)
 	}
@@ -142,11 +157,20 @@ func (f footprint) removal(cfg *config.Config) Removal {
 	return r
 }
 
+func (r Removal) commit(ctx context.Context, conn *pgx.Conn, cfg *config.Config) error {
+	return persist(ctx, "remove the relay", "or as a superuser", func() error {
+		return pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error { return r.apply(ctx, tx, cfg) })
+	})
+}
+
 // apply drops the slot last, since that alone cannot be rolled back.
 func (r Removal) apply(ctx context.Context, tx pgx.Tx, cfg *config.Config) error {
 	sql, name := "SET LOCAL lock_timeout = '3s';", postgres.Literal(r.Relay)
 	if r.Checkpoint || r.Parked > 0 {
-		sql += "DELETE FROM outbox_relay.parked WHERE relay = " + name + "; DELETE FROM outbox_relay.checkpoint WHERE name = " + name + ";"
+		for _, table := range store.RelayTables {
+			sql += "DELETE FROM " + table + " WHERE relay = " + name + ";"
+		}
+		sql += "DELETE FROM outbox_relay.checkpoint WHERE name = " + name + ";"
 	}
 	if r.Publication != "" {
 		sql += "DROP PUBLICATION " + postgres.Identifier(r.Publication) + ";"

@@ -11,6 +11,7 @@ func (f *fixture) assertTornDown(rows int) {
 	f.assertHolds("NOT EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = $1)", f.name)
 	for _, catalog := range []string{
 		"pg_publication", "pg_trigger", "outbox_relay.checkpoint", "outbox_relay.parked", "outbox_relay.receipt",
+		"outbox_relay.topic", "outbox_relay.parked_piece",
 		"pg_proc WHERE pronamespace = 'outbox_relay'::regnamespace AND proname <> 'guards'",
 	} {
 		f.assertHolds("NOT EXISTS (SELECT FROM " + catalog + ")")
@@ -69,7 +70,8 @@ func TestTeardownLeavesWhatIsNotTheRelays(t *testing.T) {
 	f := setup(t)
 	f.db.Exec("CREATE TABLE other (n int); CREATE PUBLICATION " + f.name + " FOR ALL TABLES WITH (publish = 'insert')")
 	f.db.Exec("SELECT pg_create_logical_replication_slot($1, 'pgoutput')", f.name)
-	f.run("teardown").AssertFails(1, "has never used slot")
+	f.run("teardown", "--force").AssertPrints(0, "stays, as the relay neither made nor adopted it")
+	f.assertHolds("EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = $1)", f.name)
 	role := f.db.NewRole("REPLICATION")
 	f.mustRun("init", "--track", "--role", role)
 	f.startStreaming().Stop()
