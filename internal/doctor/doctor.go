@@ -71,6 +71,7 @@ func (e *exam) checks() []check {
 		{"schema", e.needsPostgres, e.checkSchema},
 		{"table", e.needsPostgres, e.checkTable},
 		{"privileges", e.needsPostgres, e.checkPrivileges},
+		{"settings", e.needsPostgres, e.checkSettings},
 		{"rows", e.needsRouter, e.checkRows},
 		{"streaming", e.needsStream, e.checkStreaming},
 		{"senders", e.needsStream, e.checkSenders},

@@ -79,3 +79,26 @@ func TestTheSettingsOfARoleChangeNothing(t *testing.T) {
 		})
 	}
 }
+
+func TestDoctorNamesTheSettingsThatTheRelayCannotOverride(t *testing.T) {
+	t.Parallel()
+	f := setupWithLocalCommits(t)
+	f.track()
+	f.config["source.mode"] = "poll"
+	role := f.useGrantedRole()
+	f.relayAllAndStop()
+	f.insert(3, "order-1")
+	f.assertDiagnosis(0, "ok settings: ")
+
+	f.db.Exec("ALTER ROLE " + role + " CONNECTION LIMIT 1; ALTER ROLE " + role + " SET temp_file_limit = 0")
+	f.requireAbsentStandby()
+	f.db.Await("SELECT current_setting('synchronous_standby_names') <> ''")
+	f.assertDiagnosis(1, "fail settings: CONNECTION LIMIT", "warn settings: SET temp_file_limit = -1", "fail settings: has 0 of the 1 standbys")
+
+	f.db.Exec("ALTER ROLE " + role + " CONNECTION LIMIT 5; ALTER ROLE " + role + " SET temp_file_limit = -1")
+	f.db.Server.StartStandby("absent", nil)
+	f.db.Await("SELECT sync_state = 'sync' FROM pg_stat_replication")
+	f.assertDiagnosis(0, "ok settings: ")
+	f.start()
+	f.assertDeliveredOnce()
+}
