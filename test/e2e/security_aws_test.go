@@ -48,6 +48,29 @@ func TestRDSLogin(t *testing.T) {
 	f.assertSignsIn(postgresRefusal)
 }
 
+func TestRDSLoginOnTheStreamNamesTheParameter(t *testing.T) {
+	t.Parallel()
+	f := setup(t)
+	authority := newAuthority(t)
+	settings := authority.issue(t, "rds").serverTLS()
+	addr := serveStandIn(t, f.db.Server.Addr, func(client, server net.Conn) { playRDS(client, server, settings) })
+	start := func(parameter string) *bed.Relay {
+		config := f.config.With(bed.Config{
+			"postgres.auth": "aws-rds-iam", "postgres.aws_region": awsRegion, "source.backfill": "all",
+			"postgres.url": fmt.Sprintf("postgres://postgres@%s/%s?sslmode=require&options=--rds.iam_auth_for_replication%%3D%s", addr, f.db.Name, parameter),
+		})
+		cmd := f.binary.Command("run", "--config", config.File(t))
+		cmd.Env = append(cmd.Env, "AWS_ACCESS_KEY_ID=MADEUP", "AWS_SECRET_ACCESS_KEY="+rightSecret, "AWS_CONFIG_FILE="+bed.WriteFile(t, "config", ""))
+		return bed.Serve(t, "outbox-relay run", cmd)
+	}
+	f.insert(5, "order-1")
+	refused := start("0")
+	refused.WaitLog("set rds.iam_auth_for_replication to 1")
+	refused.Stop()
+	start("1")
+	f.assertDelivered()
+}
+
 // assertSignsIn starts a relay on a wrong AWS key, and then gives it the right one.
 func (f *fixture) assertSignsIn(refusal string) {
 	f.t.Helper()
@@ -197,7 +220,9 @@ func playRDS(plain, server net.Conn, settings *tls.Config) {
 	message, _ = backend.Receive()
 	password, ok := message.(*pgproto3.PasswordMessage)
 	want := url.Values{"Action": {"connect"}, "DBUser": {startup.Parameters["user"]}}
-	if !ok || !validlySigned("https://"+password.Password, plain.LocalAddr().String(), "rds-db", want) {
+	// The URL's options stand in for the parameter group.
+	barred := startup.Parameters["replication"] != "" && strings.Contains(startup.Parameters["options"], "rds.iam_auth_for_replication=0")
+	if !ok || barred || !validlySigned("https://"+password.Password, plain.LocalAddr().String(), "rds-db", want) {
 		backend.Send(&pgproto3.ErrorResponse{Severity: "FATAL", Code: "28000", Message: "PAM authentication failed"})
 		_ = backend.Flush()
 		return
