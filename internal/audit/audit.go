@@ -24,17 +24,26 @@ type auditor struct {
 	report *Report
 	// notable has the events that the report may name.
 	notable *sorter
+	orphans orphans
 }
 
-// Run audits a range. It gives onFault the id of each missing or out-of-order event, the oldest first.
-func Run(ctx context.Context, cfg *config.Config, within Range, onFault func(id string) error) (*Report, error) {
+// Lists takes the ids that a report only counts.
+type Lists struct {
+	// Fault gets each missing or out-of-order event, the oldest first.
+	Fault func(id string) error
+	// Orphan gets each event that is in Kafka and not in the table.
+	Orphan func(id string) error
+}
+
+// Run audits a range.
+func Run(ctx context.Context, cfg *config.Config, within Range, lists Lists) (*Report, error) {
 	c, err := openComparison(ctx, cfg)
 	if err != nil {
 		return nil, err
 	}
 	defer c.close()
-	a := auditor{comparison: c, notable: newSorter(byAge)}
-	defer func() { a.notable.close() }()
+	a := auditor{comparison: c, notable: newSorter(byAge), orphans: orphans{comparison: c, strays: newSorter(byPlace)}}
+	defer a.closeSorters()
 	if within, err = a.complete(within); err != nil {
 		return nil, err
 	}
@@ -44,9 +53,26 @@ func Run(ctx context.Context, cfg *config.Config, within Range, onFault func(id 
 	if err := a.conclude(ctx, func() (bool, error) { return a.pass(ctx) }); err != nil {
 		return nil, err
 	}
+	if err := a.listOrphans(ctx, within, lists.Orphan); err != nil {
+		return nil, err
+	}
 	a.report.Table, a.report.Since, a.report.Until = c.table.Name.String(), within.Since, within.Until
 	a.report.Notes, a.report.blind = a.notes(), a.blind()
-	return a.report, a.list(onFault)
+	return a.report, a.list(lists.Fault)
+}
+
+func (a *auditor) closeSorters() {
+	a.notable.close()
+	a.orphans.strays.close()
+}
+
+func (a *auditor) listOrphans(ctx context.Context, within Range, onOrphan func(id string) error) error {
+	return a.orphans.each(ctx, within, func(e entry) error {
+		if a.report.Orphans++; a.report.Orphans <= listed {
+			a.report.OrphanExamples = append(a.report.OrphanExamples, a.describeEvent(e))
+		}
+		return onOrphan(e.id)
+	})
 }
 
 func (a *auditor) complete(within Range) (Range, error) {
@@ -83,9 +109,9 @@ func (a *auditor) pass(ctx context.Context) (waiting bool, err error) {
 	if err := a.addRecords(ctx, func(*entry, []byte) bool { return true }); err != nil {
 		return false, err
 	}
-	a.notable.close()
-	a.report, a.notable = newReport(), newSorter(byAge)
-	err = a.judgeAll(ctx, false, func(e entry) error {
+	a.closeSorters()
+	a.report, a.notable, a.orphans.strays = newReport(), newSorter(byAge), newSorter(byPlace)
+	err = a.judgeAll(ctx, false, &a.orphans, func(e entry) error {
 		a.report.count(e)
 		if e.verdict.isFault() || e.verdict == Unknown || e.copies > 1 {
 			return a.notable.add(e)

@@ -2,6 +2,7 @@ package audit
 
 import (
 	"math/rand/v2"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -160,5 +161,34 @@ func TestVerdictsAtTheEdges(t *testing.T) {
 		if !slices.Equal(got, c.want) {
 			t.Errorf("%s: got %v, want %v", name, got, c.want)
 		}
+	}
+}
+
+func TestSorterHoldsFewLongIDsInMemory(t *testing.T) {
+	const count, size = 200, 1 << 20
+	heap := func() int {
+		var stats runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&stats)
+		return int(stats.HeapAlloc)
+	}
+	s, before, visited := newSorter(byAge), heap(), 0
+	defer s.close()
+	for rank := range int64(count) {
+		if err := s.add(entry{rank: rank, id: strings.Repeat("x", size)}); err != nil {
+			t.Fatal(err)
+		}
+	}
+	err := s.each(func(e entry) error {
+		if visited++; len(e.id) != size {
+			t.Errorf("an id has %d bytes", len(e.id))
+		}
+		if visited == 1 && heap()-before > 4*runIDBytes {
+			t.Errorf("the sorter holds %d MiB", (heap()-before)>>20)
+		}
+		return nil
+	})
+	if err != nil || visited != count {
+		t.Errorf("visited %d entries: %v", visited, err)
 	}
 }

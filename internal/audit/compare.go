@@ -6,12 +6,15 @@ package audit
 
 import (
 	"context"
+	"strings"
 
 	"github.com/outbox-relay/outbox-relay/internal/broker"
 	"github.com/outbox-relay/outbox-relay/internal/config"
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
 	"github.com/outbox-relay/outbox-relay/internal/report"
 )
+
+const longestName = 255
 
 // comparison gathers the sightings of events, and judges them.
 type comparison struct {
@@ -41,12 +44,18 @@ func (c *comparison) close() {
 }
 
 func (c *comparison) topic(ctx context.Context, name string) (t *topic, err error) {
+	// A row can give a name of any length, and one that is cut to this is still too long for a topic.
+	if len(name) > longestName {
+		name = strings.Clone(name[:longestName])
+	}
 	if t = c.byName[name]; t != nil {
 		return t, nil
 	}
 	if c.offline != nil {
 		t = &topic{name: name, unreadable: c.offline}
 	} else if t, err = openTopic(ctx, c.kafka, name); err != nil {
+		return nil, err
+	} else if err := t.placeKeysBy(ctx, c.kafka, c.layouts[name]); err != nil {
 		return nil, err
 	}
 	t.index = int64(len(c.topics))
@@ -65,12 +74,18 @@ func (c *comparison) blind() error {
 }
 
 // judgeAll visits every event with its verdict. Those without a row are left out unless strays is set.
-func (c *comparison) judgeAll(ctx context.Context, strays bool, visit func(entry) error) error {
+// Orphans, if it is not nil, gets the records that have no row.
+func (c *comparison) judgeAll(ctx context.Context, strays bool, orphans *orphans, visit func(entry) error) error {
 	progress := report.StartProgress("comparing", -1)
 	defer progress.Finish()
 	keyed := newSorter(byKey)
 	defer keyed.close()
 	join := joiner{emit: func(e entry) error {
+		if orphans != nil && e.source == fromKafka {
+			if err := orphans.strays.add(e); err != nil {
+				return err
+			}
+		}
 		if e.source == fromTable || strays || e.source == fromKafka && (c.topics[e.topic].compacted || c.topics[e.topic].settingsHidden) {
 			return keyed.add(e)
 		}
@@ -81,6 +96,9 @@ func (c *comparison) judgeAll(ctx context.Context, strays bool, visit func(entry
 	}
 	if err := join.finish(); err != nil {
 		return err
+	}
+	if orphans != nil {
+		orphans.earliest = join.earliest
 	}
 	j := judge{
 		topics: c.topics, ordered: c.order != "", stampedByColumn: c.cfg.Outbox.Columns.Timestamp != "",

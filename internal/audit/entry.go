@@ -80,11 +80,11 @@ func (e *entry) appendTo(out []byte) []byte {
 	return append(binary.AppendUvarint(out, uint64(len(e.id))), e.id...)
 }
 
-// readFrom reads what appendTo wrote, and returns io.EOF after the last entry.
-func (e *entry) readFrom(in *bufio.Reader) error {
+// readHead reads what appendTo wrote up to the id, whose length it returns. It returns io.EOF after the last entry.
+func (e *entry) readHead(in *bufio.Reader) (idLength uint64, err error) {
 	head, err := in.Peek(maxHead)
 	if err != nil && (len(head) == 0 || !errors.Is(err, io.EOF)) {
-		return err
+		return 0, err
 	}
 	at := 0
 	for _, half := range e.digests() {
@@ -95,11 +95,8 @@ func (e *entry) readFrom(in *bufio.Reader) error {
 		*number, at = value, at+size
 	}
 	length, size := binary.Uvarint(head[at:])
-	_, _ = in.Discard(at + size)
-	id := make([]byte, length)
-	_, err = io.ReadFull(in, id)
-	e.id = string(id)
-	return err
+	_, err = in.Discard(at + size)
+	return length, err
 }
 
 // byEvent brings an event's sightings together.
@@ -126,5 +123,13 @@ var byAge = ordering{
 	lead: func(e *entry) int64 { return e.rank },
 	ties: func(a, b *entry) int {
 		return cmp.Or(cmp.Compare(a.time, b.time), cmp.Compare(min(b.copies, 1), min(a.copies, 1)), cmp.Compare(a.offset, b.offset))
+	},
+}
+
+// byPlace follows the topics' logs.
+var byPlace = ordering{
+	lead: func(e *entry) int64 { return e.topic },
+	ties: func(a, b *entry) int {
+		return cmp.Or(cmp.Compare(a.partition, b.partition), cmp.Compare(a.offset, b.offset))
 	},
 }

@@ -18,9 +18,8 @@ type finder struct {
 	// id and key are as a record has them, and nil if not asked for.
 	id, key []byte
 	// keys are those of the rows that were found. Their other records show compaction.
-	keys     map[digest]bool
-	withheld map[string]withheld
-	found    *Found
+	keys  map[digest]bool
+	found *Found
 }
 
 // Find says where events are: in the table, the parking or Kafka.
@@ -30,7 +29,7 @@ func Find(ctx context.Context, cfg *config.Config, query Query) (*Found, error) 
 		return nil, err
 	}
 	defer c.close()
-	f := finder{comparison: c, query: query, keys: map[digest]bool{}, withheld: map[string]withheld{}}
+	f := finder{comparison: c, query: query, keys: map[digest]bool{}}
 	// During an outage the database alone can still say that an event is waiting or parked.
 	f.cluster, f.offline = f.kafka.Cluster(ctx, nil)
 	if err := f.addRows(ctx); err != nil {
@@ -43,6 +42,9 @@ func Find(ctx context.Context, cfg *config.Config, query Query) (*Found, error) 
 		}
 	}
 	if err := f.conclude(ctx, func() (bool, error) { return f.search(ctx) }); err != nil {
+		return nil, err
+	}
+	if err := f.explain(ctx); err != nil {
 		return nil, err
 	}
 	f.found.Notes, f.found.blind = f.caveats(f.found.counts), f.blind()
@@ -85,9 +87,6 @@ func (f *finder) pass(ctx context.Context) error {
 		if !f.matches(w.id, digestOf(f.key), string(w.topic)) {
 			return nil
 		}
-		if f.withheld[string(w.id)].verdict != Parked {
-			f.withheld[string(w.id)] = w
-		}
 		return f.addWithheld(w)
 	})
 	if err == nil {
@@ -112,7 +111,7 @@ func (f *finder) collect(ctx context.Context) error {
 	events := newSorter(byAge)
 	defer events.close()
 	f.found = &Found{Events: []Event{}, counts: map[Verdict]int64{}}
-	err := f.judgeAll(ctx, true, func(e entry) error {
+	err := f.judgeAll(ctx, true, nil, func(e entry) error {
 		if e.source != fromTable && (e.id == "" || e.time < millis(f.query.Since)) {
 			return nil
 		}
@@ -126,17 +125,31 @@ func (f *finder) collect(ctx context.Context) error {
 	skip := f.found.Total - f.query.Limit
 	return events.each(func(e entry) error {
 		if skip--; skip < 0 {
-			f.found.Events = append(f.found.Events, f.explain(f.describeEvent(e)))
+			f.found.Events = append(f.found.Events, f.describeEvent(e))
 		}
 		return nil
 	})
 }
 
-func (f *finder) explain(e Event) Event {
-	if w := f.withheld[e.ID]; e.Verdict == Parked || e.Verdict == Discarded {
-		e.Topic, e.Reason, e.Detail = string(w.topic), w.reason, w.detail
+// explain gives the reasons for the events that are shown, so that those of all the others need not be kept.
+func (f *finder) explain(ctx context.Context) error {
+	shown := map[string][]*Event{}
+	for i := range f.found.Events {
+		if e := &f.found.Events[i]; e.Verdict == Parked || e.Verdict == Discarded {
+			shown[e.ID] = append(shown[e.ID], e)
+		}
 	}
-	return e
+	if len(shown) == 0 {
+		return nil
+	}
+	return f.readWithheld(ctx, f.id, f.key, func(w withheld) error {
+		for _, e := range shown[string(w.id)] {
+			if e.Verdict == w.verdict {
+				e.Topic, e.Reason, e.Detail = string(w.topic), w.reason, w.detail
+			}
+		}
+		return nil
+	})
 }
 
 func (f *finder) askGroup(ctx context.Context) error {

@@ -42,7 +42,7 @@ func (c *comparison) addRow(ctx context.Context, r row) error {
 }
 
 func (t *topic) place(placement event.Placement) int64 {
-	if partition, fixed := placement.Partition(max(len(t.logs), 1)); fixed {
+	if partition, fixed := placement.Partition(max(t.keyed, 1)); fixed {
 		return int64(partition)
 	}
 	return -1

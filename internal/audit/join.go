@@ -6,6 +6,8 @@ type joiner struct {
 	emit func(entry) error
 	// lead is the most by which a record's time precedes its row's: how far the database's clock runs ahead.
 	lead int64
+	// earliest is the time of the first record that has a row, or zero.
+	earliest int64
 
 	event digest
 	// withheld is the event's parked entry, and claimed says that a row has taken its verdict.
@@ -50,6 +52,9 @@ func (j *joiner) addRow(row entry) error {
 	case !j.holdsLast:
 	case last.source == fromKafka:
 		row.partition, row.offset, row.copies = last.partition, last.offset, last.copies
+		if j.earliest == 0 || last.time < j.earliest {
+			j.earliest = last.time
+		}
 		if row.time != 0 {
 			j.lead = max(j.lead, row.time-last.time)
 		}

@@ -6,23 +6,32 @@ import (
 	"io"
 )
 
-// run gives sorted entries one at a time, and then io.EOF.
-type run func(*entry) error
+// run gives sorted entries one at a time.
+type run interface {
+	// next gives the entry, perhaps without its id, or io.EOF.
+	next(*entry) error
+	// complete adds the id to that entry. It must be called before the next one is asked for.
+	complete(entry) (entry, error)
+}
 
 // merge visits the entries of all runs in order.
 func merge(by ordering, runs []run, visit func(entry) error) error {
 	pending := &heads{ordering: by}
-	for _, next := range runs {
+	for _, from := range runs {
 		first := new(entry)
-		if err := next(first); err == nil {
-			heap.Push(pending, head{by.place(first), next})
+		if err := from.next(first); err == nil {
+			heap.Push(pending, head{by.place(first), from})
 		} else if !errors.Is(err, io.EOF) {
 			return err
 		}
 	}
 	for pending.Len() > 0 {
 		least := &pending.list[0]
-		if err := visit(*least.entry); err != nil {
+		whole, err := least.complete(*least.entry)
+		if err == nil {
+			err = visit(whole)
+		}
+		if err != nil {
 			return err
 		}
 		switch err := least.next(least.entry); {
@@ -41,7 +50,7 @@ func merge(by ordering, runs []run, visit func(entry) error) error {
 // head is a run's first entry that has not been visited.
 type head struct {
 	placed
-	next run
+	run
 }
 
 // heads is a heap.

@@ -42,6 +42,8 @@ func (a *auditor) notes() []string {
 	notes.addIf(order == "", "The table has no seq or integer id, so order was not checked.")
 	notes.addIf(counts[OutOfOrder] > 0, "Order is that of column %s, which holds only if writers lock the aggregate before they insert. "+
 		"An event that was replayed after a loss is out of order too.", order)
+	notes.addIf(a.report.Orphans > 0, "An orphan's transaction was lost in a failover or a restore, unless its row was deleted "+
+		"or another producer wrote it. `audit --orphans` lists them all.")
 	for _, t := range a.topics {
 		notes.addIf(t.compacted, "Topic %s is compacted: its order was not checked, and only the loss of a key's last event shows.", t.name)
 	}

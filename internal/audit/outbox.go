@@ -30,6 +30,7 @@ type outbox struct {
 	// checkpoint is nil before the relay's first start. It is read before all else,
 	// so that whatever it vouches for is by then parked or in Kafka.
 	checkpoint *store.Checkpoint
+	layouts    map[string]layout
 }
 
 func openOutbox(ctx context.Context, cfg *config.Config) (*outbox, error) {
@@ -56,8 +57,10 @@ func (o *outbox) describe(ctx context.Context) (err error) {
 	if installed, err := store.Installed(ctx, o.conn); !installed || err != nil {
 		return err
 	}
-	o.checkpoint, err = store.Load(ctx, o.conn, o.cfg.Name)
-	return err
+	if o.checkpoint, err = store.Load(ctx, o.conn, o.cfg.Name); err != nil {
+		return err
+	}
+	return o.readLayouts(ctx)
 }
 
 // proves reports whether the checkpoint tells of each row whether it is confirmed.

@@ -20,8 +20,11 @@ type Report struct {
 	// Repeated counts the events that Kafka holds more than once.
 	Repeated int64 `json:"repeated"`
 	// Examples are the oldest events that are missing, out of order, unknown or repeated.
-	Examples []Event  `json:"examples,omitempty"`
-	Notes    []string `json:"notes,omitempty"`
+	Examples []Event `json:"examples,omitempty"`
+	// Orphans counts the events that Kafka holds and the table lacks, and OrphanExamples has the first of them.
+	Orphans        int64    `json:"orphans"`
+	OrphanExamples []Event  `json:"orphan_examples,omitempty"`
+	Notes          []string `json:"notes,omitempty"`
 
 	blind error
 }
@@ -70,9 +73,12 @@ func (r *Report) WriteText(text *report.Text) {
 		}
 	}
 	text.Row("", "repeated", humanize.Comma(r.Repeated), "in Kafka more than once, under one id")
-	if len(r.Examples) > 0 {
+	if r.Orphans > 0 {
+		text.Row("", "orphans", humanize.Comma(r.Orphans), "in Kafka, but not in the table")
+	}
+	if len(r.Examples)+len(r.OrphanExamples) > 0 {
 		text.Row()
-		text.Linef("The oldest, up to %d of each kind:", listed)
+		text.Linef("The first, up to %d of each kind:", listed)
 	}
 	for _, e := range r.Examples {
 		label := verdictWords[e.Verdict].label
@@ -80,6 +86,9 @@ func (r *Report) WriteText(text *report.Text) {
 			label = "repeated"
 		}
 		text.Row("", label, e.ID, e.whereabouts())
+	}
+	for _, e := range r.OrphanExamples {
+		text.Row("", "orphan", e.ID, e.whereabouts())
 	}
 	writeNotes(text, r.Notes)
 }

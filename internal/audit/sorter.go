@@ -13,6 +13,8 @@ import (
 
 const (
 	runEntries = 1 << 15
+	// runIDBytes ends a run of long ids sooner.
+	runIDBytes = 4 << 20
 	runBuffer  = 8 << 10
 	// writeBuffer can be larger, as only one run is written at a time.
 	writeBuffer = 128 << 10
@@ -54,6 +56,8 @@ type sorter struct {
 	// runLength is how many entries make a run. Fewer than that need no file.
 	runLength int
 	latest    []entry
+	// idBytes is the size of the ids in latest.
+	idBytes int
 
 	// writing sorts and writes one run while the next one fills. Until it is awaited, the fields below are its own.
 	writing  errgroup.Group
@@ -72,7 +76,8 @@ func (s *sorter) close() {
 }
 
 func (s *sorter) add(e entry) error {
-	if s.latest = append(s.latest, e); len(s.latest) < s.runLength {
+	s.latest, s.idBytes = append(s.latest, e), s.idBytes+len(e.id)
+	if len(s.latest) < s.runLength && s.idBytes < runIDBytes {
 		return nil
 	}
 	return explainFile(s.spill())
@@ -98,7 +103,8 @@ func (s *sorter) spill() (err error) {
 			return err
 		}
 	}
-	s.previous, s.latest = s.latest, s.previous[:0]
+	clear(s.previous)
+	s.previous, s.latest, s.idBytes = s.latest, s.previous[:0], 0
 	s.writing.Go(s.writePrevious)
 	return nil
 }
@@ -126,18 +132,41 @@ func (s *sorter) each(visit func(entry) error) error {
 }
 
 func (s *sorter) runs() []run {
-	rest := s.sorted(s.latest)
-	runs := []run{func(e *entry) error {
-		if len(rest) == 0 {
-			return io.EOF
-		}
-		*e, rest = *rest[0].entry, rest[1:]
-		return nil
-	}}
+	runs := []run{&memoryRun{s.sorted(s.latest)}}
 	var start int64
 	for _, end := range s.ends {
 		in := bufio.NewReaderSize(io.NewSectionReader(s.file, start, end-start), runBuffer)
-		runs, start = append(runs, func(e *entry) error { return e.readFrom(in) }), end
+		runs, start = append(runs, &fileRun{in: in}), end
 	}
 	return runs
+}
+
+type memoryRun struct{ rest []placed }
+
+func (r *memoryRun) next(e *entry) error {
+	if len(r.rest) == 0 {
+		return io.EOF
+	}
+	*e, r.rest = *r.rest[0].entry, r.rest[1:]
+	return nil
+}
+
+func (*memoryRun) complete(e entry) (entry, error) { return e, nil }
+
+// fileRun leaves an id in the file until its entry's turn, as every run has an entry waiting.
+type fileRun struct {
+	in       *bufio.Reader
+	idLength uint64
+}
+
+func (r *fileRun) next(e *entry) (err error) {
+	r.idLength, err = e.readHead(r.in)
+	return err
+}
+
+func (r *fileRun) complete(e entry) (entry, error) {
+	id := make([]byte, r.idLength)
+	_, err := io.ReadFull(r.in, id)
+	e.id = string(id)
+	return e, err
 }

@@ -25,6 +25,8 @@ type topic struct {
 	name  string
 	index int64
 	logs  []log
+	// keyed is among how many of the first logs keys are placed.
+	keyed int
 	// oldest is the earliest time that a record of the rows can carry, or zero if that is not known.
 	oldest int64
 
