@@ -18,9 +18,8 @@ import (
 )
 
 const (
-	retryPause = 250 * time.Millisecond
-	// verifyInterval is how long fetches that follow each other without a failure are taken to be from the same topics.
-	verifyInterval = time.Second
+	retryPause     = 250 * time.Millisecond
+	verifyInterval = 5 * time.Second
 )
 
 var errLeadersMoved = errors.New("leaders moved")
@@ -67,9 +66,16 @@ func (f *follower) followLeaders(ctx context.Context) error {
 }
 
 func (f *follower) watchLeaders(ctx context.Context, known map[string][]Partition) error {
-	for {
+	for verified := time.Now(); ; {
 		if err := retry.Sleep(ctx, retryPause); err != nil {
 			return err
+		}
+		// A new topic that is exactly as long as the old one gives a fetch no news.
+		if time.Since(verified) > verifyInterval {
+			if err := f.identity.verify(ctx, f.client, slices.Collect(maps.Keys(f.identity.TopicIDs))); err != nil {
+				return err
+			}
+			verified = time.Now()
 		}
 		if !f.doubt.Swap(false) {
 			continue
@@ -84,24 +90,15 @@ func (f *follower) watchLeaders(ctx context.Context, known map[string][]Partitio
 	}
 }
 
-// leaderSource is the reading of one broker's partitions.
-type leaderSource struct {
-	fetcher
-	addr    string
-	cursors []*cursor
-	// verified is when the identity was last seen to hold.
-	verified time.Time
-}
-
 func (f *follower) followLeader(ctx context.Context, leader string, led []Partition) error {
 	cursors := make([]*cursor, len(led))
 	for i, p := range led {
 		cursors[i] = f.cursors[p]
 	}
-	source := &leaderSource{fetcher: newFetcher(f.client, partitionBytes), addr: leader, cursors: cursors}
+	source := newFetcher(f.client, partitionBytes)
 	var trouble retry.Trouble
 	for {
-		setback, err := f.poll(ctx, source)
+		setback, err := f.poll(ctx, &source, leader, cursors)
 		switch {
 		case err != nil:
 			return err
@@ -112,7 +109,6 @@ func (f *follower) followLeader(ctx context.Context, leader string, led []Partit
 		default:
 			trouble.Failed(slog.LevelWarn, "cannot read from Kafka; retrying", setback)
 			f.doubt.Store(true)
-			source.verified = time.Time{}
 			if err := retry.Sleep(ctx, retryPause); err != nil {
 				return err
 			}
@@ -121,21 +117,17 @@ func (f *follower) followLeader(ctx context.Context, leader string, led []Partit
 }
 
 // poll fetches once. A setback is worth another try; an error is not.
-func (f *follower) poll(ctx context.Context, source *leaderSource) (setback, err error) {
-	cursors := source.cursors
-	if source.addr == "" {
+func (f *follower) poll(ctx context.Context, source *fetcher, leader string, cursors []*cursor) (setback, err error) {
+	if leader == "" {
 		return fmt.Errorf("%s: %w", cursors[0].Partition, kafka.LeaderNotAvailable), nil
 	}
-	results, setback := source.fetchFrom(ctx, source.addr, cursors...)
+	results, setback := source.fetchFrom(ctx, leader, cursors...)
 	if setback != nil {
 		return setback, nil
 	}
 	// A fetch names topics, not their ids. Checking after it keeps a new topic's later records from overtaking its first.
-	if now := time.Now(); now.Sub(source.verified) > verifyInterval {
-		if err := f.identity.verify(ctx, f.client); err != nil {
-			return nil, err
-		}
-		source.verified = now
+	if err := f.identity.verify(ctx, f.client, topicsWithNews(results)); err != nil {
+		return nil, err
 	}
 	var served, waiting []*cursor
 	for _, at := range cursors {
@@ -166,6 +158,16 @@ func (f *follower) poll(ctx context.Context, source *leaderSource) (setback, err
 	// A response has room for only the first few busy partitions, so they take turns.
 	copy(cursors, append(waiting, served...))
 	return setback, nil
+}
+
+func topicsWithNews(results map[Partition]fetched) (topics []string) {
+	for p, result := range results {
+		if len(result.Batches) > 0 || result.ErrorCode != 0 {
+			topics = append(topics, p.Topic)
+		}
+	}
+	slices.Sort(topics)
+	return slices.Compact(topics)
 }
 
 func (f *follower) restart(ctx context.Context, at *cursor) error {

@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 
 	"github.com/outbox-relay/outbox-relay/internal/broker"
 )
@@ -39,13 +37,13 @@ func (i Identity) Replaces(topic, id string) bool {
 	return id != "" && i.TopicIDs[topic] != "" && id != i.TopicIDs[topic]
 }
 
-func (i Identity) verify(ctx context.Context, c *broker.Client) error {
-	now, _, err := Identify(ctx, c, slices.Collect(maps.Keys(i.TopicIDs)))
+func (i Identity) verify(ctx context.Context, c *broker.Client, topics []string) error {
+	now, _, err := Identify(ctx, c, topics)
 	if err != nil {
 		return err
 	}
-	for topic, id := range i.TopicIDs {
-		if now.ClusterID != i.ClusterID || now.Replaces(topic, id) {
+	for _, topic := range topics {
+		if now.ClusterID != i.ClusterID || now.Replaces(topic, i.TopicIDs[topic]) {
 			return fmt.Errorf("topic %q: %w", topic, ErrReplaced)
 		}
 	}

@@ -162,16 +162,14 @@ func TestInboxStartsATopicThatWasMadeAgainFromItsStart(t *testing.T) {
 	}
 	f.copyAndStop(0, 10)
 	remake(10, 40)
-	link := f.kafkaLink()
 	copier := f.startInbox()
 	f.assertCopied(40)
 
 	// The inbox sees no moment without the topic, and its offset exists in the new one.
-	link.DropResponses()
-	bed.Eventually(t, "an answer to be lost", func() bool { return link.Dropped() > 0 })
 	copier.Signal(syscall.SIGSTOP)
+	// A repeat answers the fetch that is under way, which the deletion would otherwise fail.
+	f.cluster.Client(t).Produce(f.numberedRecords(39, 40)...)
 	remake(40, 100)
-	link.Heal()
 	copier.Signal(syscall.SIGCONT)
 	f.assertCopied(100)
 }
