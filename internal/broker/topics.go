@@ -35,16 +35,6 @@ func PositionTopic(cfg config.Kafka) NewTopic {
 	}}
 }
 
-// CreatePositionTopic creates the PositionTopic of the client's config.
-func (c *Client) CreatePositionTopic(ctx context.Context) error {
-	return c.Create(ctx, PositionTopic(c.cfg))
-}
-
-// CreateTopic is Create with one choice of settings.
-func (c *Client) CreateTopic(ctx context.Context, name string, partitions, replicas int, configs map[string]string) error {
-	return c.Create(ctx, NewTopic{name, partitions, replicas, []map[string]string{configs}})
-}
-
 // Create succeeds if the topic exists afterwards, whoever made it. Metadata may take a moment to show the topic.
 func (c *Client) Create(ctx context.Context, topic NewTopic) error {
 	return c.create(ctx, topic, false)
