@@ -40,7 +40,7 @@ func (l Layout) Shape() Shape {
 func (l Layout) Then(now Layout) Layout {
 	if l.Database == now.Database && l.Table == now.Table {
 		earlier := slices.DeleteFunc(slices.Clone(l.Shapes), func(shape Shape) bool { return slices.Equal(shape, now.Shape()) })
-		now.Shapes = append(earlier[max(0, len(earlier)-keptShapes+1):], now.Shape())
+		now.Shapes = slices.Concat(earlier[max(0, len(earlier)-keptShapes+1):], now.Shapes)
 	}
 	return now
 }

@@ -3,8 +3,10 @@ package doctor
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
+	"github.com/outbox-relay/outbox-relay/internal/postgres"
 	"github.com/outbox-relay/outbox-relay/internal/store"
 	"github.com/outbox-relay/outbox-relay/internal/table"
 )
@@ -12,7 +14,7 @@ import (
 // stuckAfter is how long another relay may leave a row unsent before it looks forgotten.
 const stuckAfter = time.Hour
 
-// checkOtherRelays looks for one that keeps a tracked table's rows and receipts from being deleted.
+// checkOtherRelays looks for one with stranded events, or that keeps a tracked table's rows and receipts from being deleted.
 func (e *exam) checkOtherRelays(ctx context.Context) (problems []Finding, err error) {
 	var relays []*store.Checkpoint
 	installed, err := store.Installed(ctx, e.conn)
@@ -21,6 +23,11 @@ func (e *exam) checkOtherRelays(ctx context.Context) (problems []Finding, err er
 	}
 	if err != nil {
 		return nil, err
+	}
+	if installed {
+		if problems, err = e.checkStranded(ctx); err != nil {
+			return nil, err
+		}
 	}
 	for _, other := range relays {
 		if other.Name == e.cfg.Name {
@@ -36,6 +43,21 @@ func (e *exam) checkOtherRelays(ctx context.Context) (problems []Finding, err er
 		}
 	}
 	return orPassed(problems, "no other relay holds back the deletion of rows from %s", e.table.Name), nil
+}
+
+// checkStranded looks for parked events that a change of name has left behind.
+func (e *exam) checkStranded(ctx context.Context) ([]Finding, error) {
+	row, err := e.checkpoint(ctx)
+	if row == nil || err != nil {
+		return nil, err
+	}
+	other, err := store.Stranded(ctx, e.conn, e.cfg.Name, e.cfg.Postgres.Slot, e.table.OID)
+	if other == "" || err != nil {
+		return nil, err
+	}
+	fix := fmt.Sprintf("if that was this relay's name, stop the relay and run: UPDATE outbox_relay.parked SET relay = %s WHERE relay = %s;",
+		postgres.Literal(e.cfg.Name), postgres.Literal(other))
+	return problem(Warned, fix, "relay %s has the same table and slot and is not running, so nothing sends its parked events, which later ones may have overtaken", other), nil
 }
 
 // unsentSince asks the table where it can, since an idle relay leaves its checkpoint as it is.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -55,15 +56,22 @@ func (a *attempt) checkName(ctx context.Context, ledByOther bool) error {
 // nowhere else, and later ones must not overtake them.
 func (a *attempt) inherit(ctx context.Context) (found bool, err error) {
 	slot, err := a.readSlot(ctx)
-	if err != nil || !slot.Exists || slot.CheckKind() != nil {
+	if err != nil {
 		return false, err
 	}
-	former, err := ask(ctx, a, func(ctx context.Context, db postgres.Querier) (*store.Checkpoint, error) {
-		return store.SlotOwner(ctx, db, slot.Name)
+	sharers, err := ask(ctx, a, func(ctx context.Context, db postgres.Querier) ([]*store.Checkpoint, error) {
+		return store.SlotSharers(ctx, db, a.cfg.Name, slot.Name)
 	})
-	if err != nil || former == nil {
+	i := slices.IndexFunc(sharers, func(other *store.Checkpoint) bool {
+		return other.OwnsSlot(slot.Name) && slot.CheckKind() == nil && (slot.Exists || a.sharesTable(other))
+	})
+	if err != nil {
 		return false, err
 	}
+	if i < 0 {
+		return false, a.checkStranded(ctx)
+	}
+	former := sharers[i]
 	if err := a.checkHeir(ctx, former, slot); err != nil {
 		return false, err
 	}
@@ -92,11 +100,27 @@ func (a *attempt) inherit(ctx context.Context) (found bool, err error) {
 
 // checkHeir fails unless this config can go on with the former relay's slot.
 func (a *attempt) checkHeir(ctx context.Context, former *store.Checkpoint, slot replication.Slot) error {
-	if former.Table != a.table.OID && former.Layout.Name != a.table.SQL() {
+	if !a.sharesTable(former) {
 		return config.Errorf("slot %s belongs to relay %s, which reads another table: name another in postgres.slot", slot.Name, former.Name)
 	}
-	if former.LSN == 0 || slot.Invalid {
+	if former.LSN == 0 || !slot.Exists || slot.Invalid {
 		return nil
 	}
 	return a.checkAdoptable(ctx, slot)
+}
+
+func (a *attempt) sharesTable(other *store.Checkpoint) bool {
+	return other.Table == a.table.OID || other.Layout.Name == a.table.SQL()
+}
+
+// checkStranded fails where no slot proves that this is a stopped relay under a new name, yet that one's parked events would be overtaken.
+func (a *attempt) checkStranded(ctx context.Context) error {
+	other, err := ask(ctx, a, func(ctx context.Context, db postgres.Querier) (string, error) {
+		return store.Stranded(ctx, db, a.cfg.Name, a.cfg.Postgres.Slot, a.table.OID)
+	})
+	if err != nil || other == "" {
+		return err
+	}
+	return config.Errorf("relay %[1]s has the same table and postgres.slot, and parked events that this one would overtake: "+
+		"keep the name %[1]s until they are sent or discarded or, if this is a second relay, name another slot in postgres.slot", other)
 }

@@ -55,11 +55,11 @@ func (a *attempt) watch(ctx context.Context) error {
 
 // watchServer starts over once what ruled out streaming is put right, as by a grant.
 func (a *attempt) watchServer(ctx context.Context) error {
-	if why, _ := a.streamBarred(); why.reason != reasonCannotStream || a.catchUpOnly || a.stopping.Err() != nil {
+	if why, _ := a.streamBarred(); why.reason != reasonCannotStream || a.catchUpOnly {
 		return nil
 	}
 	now, err := ask(ctx, a, postgres.DescribeServer)
-	if err == nil && fmt.Sprint(replication.CheckServer(now)) != fmt.Sprint(replication.CheckServer(a.server)) {
+	if err == nil && a.stopping.Err() == nil && fmt.Sprint(replication.CheckServer(now)) != fmt.Sprint(replication.CheckServer(a.server)) {
 		slog.Info("the server's settings or the role's rights have changed; looking at them afresh")
 		a.stop()
 	}

@@ -46,10 +46,10 @@ const keySetting = "outbox.columns.key"
 
 // orderSetting names the config key by which a column decides the key or the topic.
 func (m *Mapping) orderSetting(column string) string {
-	switch {
-	case column == m.options.Columns.Key:
+	switch column {
+	case m.options.Columns.Key:
 		return keySetting
-	case column == m.options.TopicRegex.Column:
+	case m.options.TopicRegex.Column:
 		return "outbox.topic_regex"
 	default:
 		return "outbox.topic"

@@ -12,14 +12,28 @@ import (
 // ErrLed means that a relay holds the lock of the name.
 var ErrLed = errors.New("it is running")
 
-// SlotOwner returns the row of the relay that made or adopted a slot, or nil. Of several, it takes the one that wrote last.
-func SlotOwner(ctx context.Context, db postgres.Querier, slot string) (*Checkpoint, error) {
-	rows, _ := db.Query(ctx, selectCheckpoint+" WHERE slot = $1 AND (slot_owned OR lsn IS NOT NULL) ORDER BY updated_at DESC LIMIT 1", slot)
-	row, err := pgx.CollectOneRow(rows, scanCheckpoint)
-	if errors.Is(err, pgx.ErrNoRows) {
-		return nil, nil
+// SlotSharers returns the rows of the other relays that name the same slot, the one that wrote last first.
+func SlotSharers(ctx context.Context, db postgres.Querier, name, slot string) ([]*Checkpoint, error) {
+	rows, _ := db.Query(ctx, selectCheckpoint+" WHERE name <> $1 AND slot = $2 ORDER BY updated_at DESC", name, slot)
+	all, err := pgx.CollectRows(rows, scanCheckpoint)
+	return all, Explain(err, "read the checkpoints")
+}
+
+// Stranded names a relay that is not running and has parked events, with the same table and slot name as the given one.
+// It is empty if there is none.
+func Stranded(ctx context.Context, db postgres.Querier, name, slot string, table uint32) (string, error) {
+	rows, _ := db.Query(ctx, `SELECT name FROM outbox_relay.checkpoint WHERE name <> $1 AND slot = $2 AND outbox_table::oid = $3
+		AND EXISTS (SELECT FROM outbox_relay.parked WHERE relay = name) ORDER BY name`, name, slot, table)
+	others, err := pgx.CollectRows(rows, pgx.RowTo[string])
+	if err != nil {
+		return "", Explain(err, "look for parked events under other names")
 	}
-	return row, Explain(err, "read the checkpoints")
+	for _, other := range others {
+		if led, err := IsLed(ctx, db, other); !led {
+			return other, err
+		}
+	}
+	return "", nil
 }
 
 // Rename gives all that a relay has stored to another name, in one transaction. It fails with ErrLed while the former runs.

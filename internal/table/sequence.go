@@ -25,8 +25,10 @@ func (r *Reader) CheckOrder(ctx context.Context, from, to checkpoint.Snapshot, h
 		return nil
 	}
 	t := r.table
-	results, err := r.conn.PgConn().Exec(ctx, t.beginReadingSQL()+fmt.Sprintf(
-		"SELECT FROM (%s OFFSET 0) keys HAVING max(seq) > %d OR count(DISTINCT seq) < count(*); COMMIT", betweenSQL(t.keysSQL(), from, to), highSeq)).ReadAll()
+	// From Postgres 18, a sequence that the role may not read looks unused.
+	results, err := r.conn.PgConn().Exec(ctx, t.beginReadingSQL()+fmt.Sprintf(`SELECT FROM (%s OFFSET 0) keys
+		HAVING max(seq) > %d AND has_sequence_privilege(%d::oid, 'SELECT, USAGE') OR count(DISTINCT seq) < count(*); COMMIT`,
+		betweenSQL(t.keysSQL(), from, to), highSeq, t.Sequence)).ReadAll()
 	if err != nil {
 		return r.explain(err)
 	}

@@ -65,10 +65,12 @@ func TestAScanDoesNotPassTheRowsOfAPartitionThatLeaves(t *testing.T) {
 	t.Parallel()
 	f := setupPolling(t)
 	f.partition()
-	f.config["kafka.delivery"] = "exactly-once"
 	f.start().Stop()
 	f.insert(1, "order-1")
 	f.insert(9000, "order-2")
+	// A scan that is resumed is the first to read the table.
+	f.interrupt("scan_to IS NOT NULL")
+	f.config["kafka.delivery"] = "exactly-once"
 	relay := f.launchAndMigrate("ALTER TABLE outbox DETACH PARTITION early")
 	relay.WaitLog("stopped at a gap", "unsent rows have left")
 	if count := f.kafka.Count(f.topic); count > 0 {

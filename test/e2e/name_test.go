@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/outbox-relay/outbox-relay/test/bed"
@@ -121,5 +122,47 @@ func TestANewNameWaitsForTheRelayThatHasTheSlot(t *testing.T) {
 	f.insert(2, "order-1")
 	old.Stop()
 	f.insert(2, "order-1")
+	f.assertDeliveredOnce()
+}
+
+func TestAPollingRelayKeepsItsNameWhileEventsAreParked(t *testing.T) {
+	t.Parallel()
+	f := setupPolling(t)
+	f.track()
+	f.refuseBulky()
+	f.config["source.backfill"] = "none"
+	old := f.start()
+	f.insertBulky("order-1")
+	f.awaitParked(1)
+	old.Stop()
+	renamed := f.config.With(bed.Config{"name": f.name + "_new", "postgres.slot": f.name})
+	f.binary.Run(t, renamed, "run").AssertFails(2, "keep the name "+f.name)
+	f.kafka.SetTopic(f.topic, "max.message.bytes", "100000")
+	f.insert(1, "order-1")
+	old = f.start()
+	f.assertDeliveredOnce()
+	f.awaitParked(0)
+	old.Stop()
+	f.config = renamed
+	f.start()
+	f.insert(1, "order-1")
+	f.assertDeliveredOnce()
+}
+
+func TestDoctorFindsParkedEventsUnderAFormerName(t *testing.T) {
+	t.Parallel()
+	f := setupParking(t)
+	relay := f.start()
+	f.insertBulky("order-1")
+	f.awaitParked(1)
+	f.awaitAcknowledged()
+	relay.Stop()
+	// This is what a change of name left behind before parked events moved with the slot.
+	f.db.Exec(`INSERT INTO outbox_relay.checkpoint SELECT former.* FROM outbox_relay.checkpoint c, jsonb_populate_record(c, '{"name": "former"}') former;
+		UPDATE outbox_relay.parked SET relay = 'former'`)
+	f.kafka.SetTopic(f.topic, "max.message.bytes", "100000")
+	_, fix, _ := strings.Cut(f.assertDiagnosis(0, "warn other_relays: nothing sends its parked events")["other_relays"][0], "run: ")
+	f.db.Exec(fix)
+	f.start()
 	f.assertDeliveredOnce()
 }

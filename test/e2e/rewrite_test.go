@@ -34,6 +34,8 @@ func TestAScanThatWaitsForARewriteMissesNothing(t *testing.T) {
 			table(f)
 			f.start().Stop()
 			f.insert(3, "order-1", "order-2")
+			// A scan that is resumed is the first to read the table.
+			f.interrupt("scan_to IS NOT NULL")
 			migration := f.beginRewrite()
 			relay := f.launch()
 			f.commitOnceRead(migration)
