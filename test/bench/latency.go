@@ -135,3 +135,24 @@ func measureExactlyOnceLatency(r *rig, _ *outbox) []figure {
 		{coreShare, ours.corePercent, beside, plain.corePercent, none},
 	}
 }
+
+// measureStandbyLatency runs the flow on a server of its own, whose standby is first asynchronous and then synchronous.
+func measureStandbyLatency(r *rig, _ *outbox) []figure {
+	const beside = "an asynchronous standby"
+	own := *r.services
+	own.postgres = bed.StartPostgres(r.t, bed.Settings{"fsync": "on", "max_wal_size": "32GB", "checkpoint_timeout": "1h"})
+	own.postgres.StartStandby("standby", nil)
+	measure := func(names, state string) delayed {
+		own.delays = map[string]delayed{}
+		own.postgres.Configure(bed.Settings{"synchronous_standby_names": names})
+		own.postgres.Reload()
+		own.postgres.Open(r.t, "postgres").Await("SELECT sync_state = $1 FROM pg_stat_replication WHERE application_name = 'standby'", state)
+		return own.on(r.t).steady(relay(nil, direct))
+	}
+	async, ours := measure("", "async"), measure("standby", "sync")
+	return []figure{
+		{delayP50, ours.p50, beside, async.p50, none},
+		{delayP99, ours.p99, beside, async.p99, none},
+		{coreShare, ours.corePercent, beside, async.corePercent, none},
+	}
+}

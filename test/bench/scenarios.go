@@ -55,6 +55,7 @@ var scenarios = []scenario{
 	{"backfill", "that backlog, read from a plain table", usual, measureBackfill},
 	{"latency", "500 events/s, one a transaction", ownData, measureLatency},
 	{"exactly-once-latency", "the same flow, delivered exactly once", ownData, measureExactlyOnceLatency},
+	{"standby-latency", "the same flow, with a synchronous standby", ownData, measureStandbyLatency},
 	{"inbox", "1M records into an inbox table, 10% of them repeats", ownData, measureInbox},
 	{"wal-budget", "2M events, one a transaction, over the WAL budget", overBudget, measureOverBudget},
 	{"poll-cost", "polls of a table that grew to 10M rows under one relay", ownData, measurePollCost},
