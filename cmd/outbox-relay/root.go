@@ -66,7 +66,11 @@ func (a *app) load(use config.Use) (*config.Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	return cfg, a.startLogging(cfg.Log)
+	if err := a.startLogging(cfg.Log); err != nil {
+		return nil, err
+	}
+	config.WarnOfTypos()
+	return cfg, nil
 }
 
 // configured makes a command's RunE of work that needs the config.

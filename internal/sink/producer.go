@@ -6,27 +6,14 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/segmentio/kafka-go/protocol/initproducerid"
-
 	"github.com/outbox-relay/outbox-relay/internal/batch"
 	"github.com/outbox-relay/outbox-relay/internal/broker"
 )
 
 // initProducer gets a producer id: a fresh one, or the transactional id's with its next epoch.
 func initProducer(ctx context.Context, client *broker.Client, addr, transactionalID string, timeout time.Duration) (batch.Producer, error) {
-	response, err := broker.Call[*initproducerid.Response](ctx, client, addr, &initproducerid.Request{
-		TransactionalID:      transactionalID,
-		TransactionTimeoutMs: int32(timeout.Milliseconds()),
-		ProducerID:           -1,
-		ProducerEpoch:        -1,
-	})
-	if err == nil {
-		err = broker.Code(response.ErrorCode)
-	}
-	if err != nil {
-		return batch.Producer{}, fmt.Errorf("get a producer id: %w", err)
-	}
-	return batch.Producer{ID: response.ProducerID, Epoch: response.ProducerEpoch, Transactional: transactionalID != ""}, nil
+	id, epoch, err := client.InitProducer(ctx, addr, transactionalID, timeout)
+	return batch.Producer{ID: id, Epoch: epoch, Transactional: transactionalID != ""}, err
 }
 
 // abandonWire frees the lane's sequence for other bytes. If the old bytes may have been written,

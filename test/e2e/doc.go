@@ -23,6 +23,8 @@
 //	fixture_database_test.go    waiting on the slot and the checkpoint, and harming them
 //	fixture_records_test.go     showing and losing records
 //	fixture_inbox_test.go       the receiving side
+//	fixture_gateway_test.go     a stand-in for the rules of hosted Kafka services
+//	fixture_upgrade_test.go     the released binary, built from git history
 //	fixture_pki_test.go         certificates
 //	fixture_prometheus_test.go  a Prometheus with the project's alerts
 //	fixture_repository_test.go  reading the docs and the files in deploy/

@@ -141,5 +141,8 @@ func TestDoctorWarnsOfAMisspeltVariable(t *testing.T) {
 	f := setup(t)
 	cmd := f.binary.Command("doctor", "--config", f.config.File(t))
 	cmd.Env = append(cmd.Env, "OUTBOX_RELAY_OUTBOX_RETENSION=7d")
-	bed.Start(t, "outbox-relay doctor", cmd).Result().AssertPrints(0, "OUTBOX_RELAY_OUTBOX_RETENSION sets nothing", "rename it to OUTBOX_RELAY_OUTBOX_RETENTION")
+	result := bed.Start(t, "outbox-relay doctor", cmd).Result()
+	result.AssertPrints(0, "OUTBOX_RELAY_OUTBOX_RETENSION sets nothing", "rename it to OUTBOX_RELAY_OUTBOX_RETENTION")
+	// Every command that loads the config logs it too.
+	assertMentions(t, result.Stderr, "level=WARN", "to=OUTBOX_RELAY_OUTBOX_RETENTION")
 }

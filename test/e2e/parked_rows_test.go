@@ -88,12 +88,13 @@ func TestARowPastTheLimitHoldsBackOnlyItsKey(t *testing.T) {
 			f := setup(t)
 			f.useTopicWith(bed.Settings{"max.message.bytes": "10000000"})
 			f.binary, f.config["source.max_row_size"], f.config["source.backfill"] = bed.ReleaseBinary(t), "1MiB", "all"
-			if source == "poll" {
+			switch source {
+			case "poll":
 				f.track()
 				f.config["source.mode"] = source
-			} else if source == "wal" {
+			case "wal":
 				f.start().Stop()
-			} else {
+			default:
 				f.db.Exec("ALTER TABLE outbox ADD seq serial")
 			}
 			f.insert(1, orderKeys(3)...)
