@@ -29,8 +29,10 @@ type guarded struct {
 func (g *guarded) Read(buffer []byte) (int, error) { return g.watchdog.Guard(g.read, buffer) }
 
 func (g *guarded) Write(data []byte) (written int, err error) {
-	for count := 0; written < len(data) && err == nil; written += count {
+	for written < len(data) && err == nil {
+		var count int
 		count, err = g.watchdog.Guard(g.write, data[written:min(written+writeStep, len(data))])
+		written += count
 	}
 	return written, err
 }

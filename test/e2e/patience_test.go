@@ -91,6 +91,7 @@ func TestACommitWaitsForASynchronousStandbyThatIsAway(t *testing.T) {
 	f.keepWriting("order-1")
 	f.awaitWaitOf("SyncRep", 11)
 	assertUninterrupted(t, relay)
+	assertMentions(t, f.run("status").Stdout, "a synchronous standby to confirm a commit")
 
 	// The wait does not keep the relay from stopping.
 	if code := relay.Stop(); code != 0 {
