@@ -30,6 +30,8 @@ var (
 type Session struct {
 	key      int64
 	watchdog postgres.Watchdog
+	// stopping ends when the process is asked to stop.
+	stopping context.Context
 
 	// heard is a moment at or after which Postgres is known to have heard from the session. It is nil once that has ended.
 	heard atomic.Pointer[time.Time]
@@ -63,10 +65,10 @@ func lockKey(name string) int64 {
 	return int64(hash.Sum64())
 }
 
-// Open connects, without taking the lock.
+// Open connects, without taking the lock. Once ctx ends, the session is still usable, but waits for nothing for long.
 func Open(ctx context.Context, cfg *config.Config) (*Session, error) {
 	evict := fmt.Sprint(postgres.EvictAfter.Milliseconds())
-	s := &Session{key: lockKey(cfg.Name), watchdog: postgres.Watchdog{Limit: postgres.EvictAfter}}
+	s := &Session{key: lockKey(cfg.Name), stopping: ctx, watchdog: postgres.Watchdog{Limit: postgres.EvictAfter}}
 	conn, err := postgres.ConnectWatched(ctx, cfg.Postgres, postgres.Settings{
 		"idle_session_timeout":                evict,
 		"idle_in_transaction_session_timeout": evict,
@@ -105,7 +107,7 @@ func (s *Session) end() {
 
 // Do lends the connection to one caller at a time. The work may take as long as Postgres is busy with it, as when a
 // commit waits for a synchronous standby.
-// Interrupting it drops the lock, so cancelling ctx does that only once the work has taken postgres.EvictAfter.
+// Interrupting it drops the lock, so cancelling ctx, or that of Open, does that only once the work has taken postgres.EvictAfter.
 func (s *Session) Do(ctx context.Context, work func(context.Context, *pgx.Conn) error) error {
 	return s.DoWithin(ctx, postgres.EvictAfter, work)
 }
@@ -123,7 +125,9 @@ func (s *Session) DoWithin(ctx context.Context, grace time.Duration, work func(c
 	started, transfers := time.Now(), s.watchdog.Transfers()
 	working, interrupt := context.WithCancel(context.WithoutCancel(ctx))
 	defer interrupt()
-	defer context.AfterFunc(ctx, func() { time.AfterFunc(grace-time.Since(started), interrupt) })()
+	interruptInTime := func() { time.AfterFunc(grace-time.Since(started), interrupt) }
+	defer context.AfterFunc(ctx, interruptInTime)()
+	defer context.AfterFunc(s.stopping, interruptInTime)()
 	err := work(working, s.conn)
 	if s.notReplicated.Load() {
 		// The write is visible all the same, so the relay's own idea of what is stored is wrong.
