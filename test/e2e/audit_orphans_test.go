@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"encoding/base64"
 	"slices"
 	"strings"
 	"testing"
@@ -84,18 +83,13 @@ func TestFindLooksWhereKeysStayAfterATopicGrows(t *testing.T) {
 		ends, err := kadm.NewClient(f.cluster.Connect(t)).ListEndOffsets(t.Context(), f.topic)
 		return err == nil && ends.Error() == nil && len(ends[f.topic]) == 7
 	})
-	metadata, err := f.kafka.Admin.Metadata(t.Context(), f.topic)
-	bed.Must(t, err)
-	id := metadata.Topics[f.topic].ID
-	f.db.Exec(`INSERT INTO outbox_relay.topic (relay, name, cluster_id, topic_id, partitions_used, partitions, end_offsets)
-		VALUES ($1, $2, $3, $4, 3, 3, '{0,0,0}') ON CONFLICT DO NOTHING`, f.name, f.topic, metadata.Cluster, base64.RawURLEncoding.EncodeToString(id[:]))
 	producer := f.cluster.Connect(t, kgo.RecordPartitioner(kgo.ManualPartitioner()))
 	for _, key := range keys {
 		for partition := range int32(4) {
 			decoy := &kgo.Record{Topic: f.topic, Partition: 3 + partition, Key: []byte(key), Headers: []kgo.RecordHeader{{Key: "id", Value: []byte("decoy")}}}
 			bed.Must(t, producer.ProduceSync(t.Context(), decoy).FirstErr())
 		}
-		if found := f.mustRun("find", "--key", key); strings.Count(found, "published") != 2 || strings.Contains(found, "decoy") {
+		if found := f.mustRun("find", "--key", key, "--topic", f.topic); strings.Count(found, "published") != 2 || strings.Contains(found, "decoy") {
 			t.Errorf("find --key %s gives:\n%s", key, found)
 		}
 	}
