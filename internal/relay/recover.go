@@ -5,12 +5,9 @@ import (
 	"context"
 	"errors"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
 	"github.com/outbox-relay/outbox-relay/internal/config"
 	"github.com/outbox-relay/outbox-relay/internal/monitor"
-	"github.com/outbox-relay/outbox-relay/internal/postgres"
 	"github.com/outbox-relay/outbox-relay/internal/replication"
 	"github.com/outbox-relay/outbox-relay/internal/store"
 	"github.com/outbox-relay/outbox-relay/internal/table"
@@ -148,7 +145,7 @@ func (a *attempt) salvageSlot(ctx context.Context, gap *Gap) (*replication.Slot,
 	return &slot, err
 }
 
-func (a *attempt) worthKeeping(ctx context.Context, slot replication.Slot, gap *Gap) (worth bool, err error) {
+func (a *attempt) worthKeeping(ctx context.Context, slot replication.Slot, gap *Gap) (bool, error) {
 	row := a.row.get()
 	if slot.Invalid || row.LSN == 0 || row.GapKind == checkpoint.GapSlotUnreadable {
 		return false, nil
@@ -157,19 +154,5 @@ func (a *attempt) worthKeeping(ctx context.Context, slot replication.Slot, gap *
 	if err != nil || gap.Kind == checkpoint.GapRestored || replication.SamePublication(row.Fingerprint, fingerprint) {
 		return true, err
 	}
-	err = a.onOwnConnection(ctx, func(conn *pgx.Conn) (err error) {
-		worth, err = a.publication.WorthReading(ctx, conn, slot.Name)
-		return err
-	})
-	return worth, err
-}
-
-// onOwnConnection is for work that may take longer than the lock's session can spare.
-func (a *attempt) onOwnConnection(ctx context.Context, work func(*pgx.Conn) error) error {
-	conn, err := postgres.Connect(ctx, a.cfg.Postgres, postgres.Settings{"synchronous_commit": "on"})
-	if err != nil {
-		return err
-	}
-	defer postgres.Close(conn)
-	return work(conn)
+	return a.publication.WorthReading(ctx, a.cfg.Postgres)
 }

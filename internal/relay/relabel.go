@@ -10,6 +10,7 @@ import (
 
 	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
 	"github.com/outbox-relay/outbox-relay/internal/monitor"
+	"github.com/outbox-relay/outbox-relay/internal/postgres"
 	"github.com/outbox-relay/outbox-relay/internal/store"
 	"github.com/outbox-relay/outbox-relay/internal/table"
 )
@@ -45,9 +46,13 @@ func (a *attempt) reorder(ctx context.Context, tx pgx.Tx) error {
 func (a *attempt) rewrite(ctx context.Context, change func(context.Context, pgx.Tx) error) error {
 	a.looking.Lock()
 	defer a.looking.Unlock()
-	err := a.onOwnConnection(ctx, func(conn *pgx.Conn) error {
-		return pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error { return change(ctx, tx) })
-	})
+	// It may take longer than the lock's session can spare.
+	conn, err := postgres.Connect(ctx, a.cfg.Postgres, postgres.Settings{"synchronous_commit": "on"})
+	if err != nil {
+		return err
+	}
+	defer postgres.Close(conn)
+	err = pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error { return change(ctx, tx) })
 	if err == nil {
 		a.closeReader()
 		err = a.session.Do(ctx, a.inspect)

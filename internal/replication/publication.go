@@ -10,6 +10,7 @@ import (
 
 	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/outbox-relay/outbox-relay/internal/config"
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
@@ -157,19 +158,31 @@ func (p Publication) Inherit(ctx context.Context, db postgres.Querier, formerRel
 	return err
 }
 
-// WorthReading reports whether a free slot can be read through the publication to its end, or at least as far as an insert.
+// WorthReading reports whether the slot, which must be free, can be read through the publication to its end, or at least as far as an insert.
 // Postgres fails where the publication did not exist yet, and then returns none of the earlier messages.
-func (p Publication) WorthReading(ctx context.Context, db postgres.Querier, slot string) (bool, error) {
+func (p Publication) WorthReading(ctx context.Context, server config.Postgres) (bool, error) {
+	// From Postgres 18 it only warns, which ends the stream just the same.
+	var warned bool
+	conn, err := postgres.Connect(ctx, server, postgres.Settings{"client_min_messages": "warning"}, func(c *pgx.ConnConfig) {
+		c.OnNotice = func(_ *pgconn.PgConn, notice *pgconn.Notice) {
+			warned = warned || notice.Code == pgerrcode.ObjectNotInPrerequisiteState
+		}
+	})
+	if err != nil {
+		return false, err
+	}
+	defer postgres.Close(conn)
 	for passed, step, failed := 0, 1, false; step > 0; {
 		var messages, inserts int
-		err := db.QueryRow(ctx, `SELECT count(*), count(*) FILTER (WHERE substr(data, 1, 1) = 'I')
+		warned = false
+		err := conn.QueryRow(ctx, `SELECT count(*), count(*) FILTER (WHERE substr(data, 1, 1) = 'I')
 			FROM pg_logical_slot_peek_binary_changes($1, NULL, $2, 'proto_version', '1', 'publication_names', $3)`,
-			slot, passed+step, postgres.Identifier(p.name)).Scan(&messages, &inserts)
+			server.Slot, passed+step, postgres.Identifier(p.name)).Scan(&messages, &inserts)
 		switch {
-		case postgres.HasCode(err, pgerrcode.UndefinedObject):
+		case warned, postgres.HasCode(err, pgerrcode.UndefinedObject):
 			step, failed = step/2, true
 		case err != nil:
-			return false, fmt.Errorf("look into slot %s: %w", slot, classify(err))
+			return false, fmt.Errorf("look into slot %s: %w", server.Slot, classify(err))
 		case inserts > 0 || messages < passed+step:
 			return true, nil
 		case failed:
