@@ -1,6 +1,11 @@
 package checkpoint
 
-import "github.com/outbox-relay/outbox-relay/internal/event"
+import (
+	"math"
+	"math/rand/v2"
+
+	"github.com/outbox-relay/outbox-relay/internal/event"
+)
 
 // MarkFormat is the format of the marks that this release reads and writes.
 const MarkFormat = 1
@@ -13,11 +18,15 @@ type Writer struct {
 	Since int64 `json:"since"`
 }
 
+// NewTerm returns a term that no mark has.
+func NewTerm() int64 { return 1 + rand.Int64N(math.MaxInt64) }
+
 // Mark is the record that each Kafka transaction writes to the position topic.
 type Mark struct {
 	Format int `json:"format"`
 	event.Position
-	// Transaction names the Kafka transaction, for the events that were parked during it.
+	// Transaction names the last Kafka transaction, up to this one, during which events were parked. After a failover
+	// the database may have those events, and lack the later write that says they count.
 	Transaction int64 `json:"transaction"`
 	Writer
 	// Parkings is the database's count of parkings as the transaction ended.

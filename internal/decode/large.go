@@ -17,7 +17,7 @@ func (m *Message) DecodeLarge(in io.Reader, size int) error {
 	r.bytes(dataHeaderSize + 1)
 	m.Kind, m.RelationID, m.Row = Insert, r.uint32(), m.Row[:0]
 	r.expectNewRow()
-	m.Large = &event.LargeRow{Size: size, Columns: int(r.uint16()), In: in, ReadLength: readLength}
+	m.Large = &event.LargeRow{Size: size, In: in, ReadLength: readLength}
 	return r.err
 }
 

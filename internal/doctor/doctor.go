@@ -82,6 +82,7 @@ func (e *exam) checks() []check {
 		{"failover", e.needsStream, e.checkFailover},
 		{"transactions", e.needsStream, e.checkTransactions},
 		{"relay", e.readingState(e.needsTable), e.checkRelay},
+		{"parked", e.needsRouter, e.checkParked},
 		{"other_relays", e.readingState(e.needsTable), e.checkOtherRelays},
 		{"kafka", nothing, e.connectKafka},
 		{"brokers", e.needsKafka, e.checkBrokers},

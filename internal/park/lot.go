@@ -12,6 +12,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"golang.org/x/time/rate"
 
+	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
 	"github.com/outbox-relay/outbox-relay/internal/config"
 	"github.com/outbox-relay/outbox-relay/internal/event"
 	"github.com/outbox-relay/outbox-relay/internal/retry"
@@ -176,6 +177,16 @@ func (l *Lot) Settle(ctx context.Context, committed int64) error {
 	return l.session.Do(ctx, func(ctx context.Context, conn *pgx.Conn) error {
 		_, err := conn.Exec(ctx, deleteSQL("transaction IS NOT NULL AND transaction <> $2", "position")+`
 			UPDATE outbox_relay.parked SET transaction = NULL WHERE relay = $1 AND transaction = $2`, l.cfg.Name, committed)
+		return store.Explain(err, "settle parked events")
+	})
+}
+
+// Abandon is Settle for a leader that does not know which transaction has committed. If that forgets any event, it also
+// ends the stored term, since a mark of that term may pass over the event.
+func (l *Lot) Abandon(ctx context.Context) error {
+	return l.session.Do(ctx, func(ctx context.Context, conn *pgx.Conn) error {
+		_, err := conn.Exec(ctx, deleteSQL("transaction IS NOT NULL", "position")+`
+			UPDATE outbox_relay.checkpoint SET term = $2 WHERE name = $1 AND EXISTS (SELECT FROM gone)`, l.cfg.Name, checkpoint.NewTerm())
 		return store.Explain(err, "settle parked events")
 	})
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"hash/fnv"
-	"slices"
 
 	"github.com/outbox-relay/outbox-relay/internal/config"
 	"github.com/outbox-relay/outbox-relay/internal/event"
@@ -19,6 +18,7 @@ type Mapper struct {
 	table *table.Table
 	// These belong to the last shape that it saw.
 	shape   *event.Shape
+	uses    []event.Use
 	router  *route.Router
 	bindErr error
 }
@@ -26,32 +26,35 @@ type Mapper struct {
 // NewMapper returns a Mapper for the table's rows.
 func NewMapper(cfg *config.Config, t *table.Table) *Mapper { return &Mapper{cfg: cfg, table: t} }
 
-// ErrKeyHidden marks a row whose topic or key cannot be told, so that later events of its key cannot be held back.
-var ErrKeyHidden = errors.New("its topic or key is unknown")
-
 // Map returns a row's record, which is valid until the next call. With an error it returns as much as it could make.
 // The record of a row with omitted values is good only for its id, topic and key.
 func (m *Mapper) Map(row event.SourceRow) (*event.Record, error) {
 	if m.shape != row.Shape {
-		m.shape = row.Shape
-		m.router, m.bindErr = m.table.Bind(row.Shape.Columns)
+		m.bind(row.Shape)
 	}
 	if m.bindErr != nil {
-		return &event.Record{}, fmt.Errorf("%w (%w)", ErrKeyHidden, m.bindErr)
+		return &event.Record{}, m.bindErr
 	}
-	for i, column := range row.Shape.Columns[:min(len(row.Shape.Columns), len(row.Values))] {
-		if event.IsOmitted(row.Values[i]) && m.decidesOrder(column) {
-			return &event.Record{}, fmt.Errorf("%w (column %q is too large to read)", ErrKeyHidden, column.Name)
+	record, err := m.router.Route(row.Values)
+	for i, use := range m.uses[:min(len(m.uses), len(row.Values))] {
+		if use != event.Unused && event.IsOmitted(row.Values[i]) {
+			if err = fmt.Errorf("column %q was too large to keep", row.Shape.Columns[i].Name); use == event.ForOrder {
+				return record, fmt.Errorf("%w (%w)", event.ErrKeyHidden, err)
+			}
 		}
 	}
-	return m.router.Route(row.Values)
+	return record, err
 }
 
-func (m *Mapper) decidesOrder(column event.Column) bool {
-	return slices.ContainsFunc(m.cfg.Mapping().OrderColumns(), func(name string) bool {
-		now, _ := m.table.Column(name)
-		return name == column.Name || column.Number != 0 && now.Number == column.Number
-	})
+func (m *Mapper) bind(shape *event.Shape) {
+	m.shape, m.uses = shape, m.table.Uses(shape.Columns)
+	m.router, m.bindErr = m.table.Bind(shape.Columns)
+	if missing, ok := errors.AsType[*route.MissingColumnError](m.bindErr); ok {
+		m.bindErr = fmt.Errorf("the row was written without the column %q that %s names", missing.Column, missing.Setting)
+	}
+	if m.bindErr != nil {
+		m.bindErr = fmt.Errorf("%w (%w)", event.ErrKeyHidden, m.bindErr)
+	}
 }
 
 // fingerprint changes with anything that can give a parked row another record.

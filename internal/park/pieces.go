@@ -17,9 +17,9 @@ import (
 
 const pieceSize = 1 << 20
 
-// StorePieces copies a row that is too large to hold into the database, and returns it with its large values omitted.
-// The row is not parked until Park is given the Pieces.
-func (l *Lot) StorePieces(ctx context.Context, large *event.LargeRow) (event.Row, event.Pieces, error) {
+// ReadLarge returns a row that is too large to hold, with its large values omitted. If its record needs one of those,
+// it copies the row into the database, and also returns the Pieces. The row is not parked until Park is given them.
+func (l *Lot) ReadLarge(ctx context.Context, large *event.LargeRow, uses []event.Use) (event.Row, event.Pieces, error) {
 	pieces, number := event.Pieces{ID: 1 + rand.Int64N(math.MaxInt64)}, 0
 	out := bufio.NewWriterSize(writeFunc(func(data []byte) (int, error) {
 		pieces.Size, number = pieces.Size+int64(len(data)), number+1
@@ -30,12 +30,12 @@ func (l *Lot) StorePieces(ctx context.Context, large *event.LargeRow) (event.Row
 		})
 	}), pieceSize)
 	digest := sha256.New()
-	row, err := large.Copy(io.MultiWriter(out, digest), int(l.cfg.Source.MaxRowSize))
+	row, overflowed, err := large.Read(uses, int(l.cfg.Source.MaxRowSize), io.MultiWriter(out, digest))
 	if err == nil {
 		err = out.Flush()
 	}
-	if err != nil {
-		return nil, pieces, fmt.Errorf("park a large row: %w", err)
+	if err != nil || !overflowed {
+		return row, event.Pieces{}, err
 	}
 	pieces.Digest = digest.Sum(nil)
 	return row, pieces, nil

@@ -37,7 +37,7 @@ func (a *attempt) deliver(ctx context.Context) error {
 	if a.cfg.Kafka.Delivery == config.ExactlyOnce {
 		options.Transactions, sent, err = a.beginTerm(ctx)
 	} else {
-		err = a.lot.Settle(ctx, 0)
+		err = a.lot.Abandon(ctx)
 	}
 	mapper := park.NewMapper(a.cfg, a.table)
 	if err == nil {
@@ -62,7 +62,7 @@ func (a *attempt) deliver(ctx context.Context) error {
 		live.AwaitStandby(a.server.SynchronousStandbys != "")
 		a.out = publisher{
 			Sink: live, lot: a.lot, tableShape: newShape(a.table.Read(), router),
-			mapper: park.NewMapper(a.cfg, a.table), rowLimit: a.cfg.Source.MaxRowSize, sent: sent,
+			table: a.table, rowLimit: a.cfg.Source.MaxRowSize, sent: sent,
 		}
 		a.state.WatchSink(func() time.Time { return live.Progress().Oldest })
 		defer a.state.WatchSink(nil)

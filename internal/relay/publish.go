@@ -19,9 +19,8 @@ type publisher struct {
 	lot *park.Lot
 	// tableShape is that of the rows which are read from the table.
 	tableShape *shape
-	// mapper serves the rows above rowLimit.
-	mapper   *park.Mapper
-	rowLimit config.Size
+	table      *table.Table
+	rowLimit   config.Size
 	// events counts what the sink has taken.
 	events uint64
 	// sent is how far Kafka's own record says that exactly-once delivery has come.
@@ -57,7 +56,8 @@ func (p *publisher) publish(ctx context.Context, shape *shape, row event.Row, or
 	return err
 }
 
-// publishLarge parks a row that is above the limit, without holding it in memory. ctx ends only the wait for room.
+// publishLarge parks a row that is above the limit without holding it in memory, unless only columns that its record
+// does not need make it large. ctx ends only a wait for room.
 func (p *publisher) publishLarge(ctx context.Context, shape *shape, large *event.LargeRow, origin event.Origin) error {
 	if p.sent.Covers(origin) {
 		return nil
@@ -66,17 +66,19 @@ func (p *publisher) publishLarge(ctx context.Context, shape *shape, large *event
 		return err
 	}
 	p.Push()
-	row, pieces, err := p.lot.StorePieces(context.WithoutCancel(ctx), large)
-	if err != nil {
-		return err
-	}
-	source := event.SourceRow{Shape: shape.Shape, Values: row}
 	tooLarge := &config.RowSizeError{Size: config.Size(large.Size), Limit: p.rowLimit}
-	record, err := p.mapper.Map(source)
-	if errors.Is(err, park.ErrKeyHidden) {
+	row, pieces, err := p.lot.ReadLarge(context.WithoutCancel(ctx), large, p.table.Uses(shape.Columns))
+	switch {
+	case errors.Is(err, event.ErrKeyHidden):
 		return fmt.Errorf("cannot park a row, as %w: %w", err, tooLarge)
+	case err != nil:
+		return fmt.Errorf("park a large row: %w", err)
+	case pieces.ID == 0:
+		return p.publish(ctx, shape, row, origin)
 	}
-	record.Value, record.Source = nil, source
+	// The record is good only for its id, topic and key.
+	record, _ := shape.router.Route(row)
+	record.Value, record.Source = nil, event.SourceRow{Shape: shape.Shape, Values: row}
 	p.Refuse(event.Refusal{Record: record.Clone(), Committed: origin.Committed, Reason: event.TooLarge, Detail: tooLarge.Error(), Pieces: pieces}, origin)
 	p.events++
 	return nil

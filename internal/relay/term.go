@@ -3,8 +3,6 @@ package relay
 import (
 	"cmp"
 	"context"
-	"math"
-	"math/rand/v2"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -31,18 +29,19 @@ func (a *attempt) beginTerm(ctx context.Context) (*sink.Transactions, event.Posi
 	if err != nil {
 		return nil, term.Sent, err
 	}
-	var committed int64
+	// Had the lock passed on meanwhile, this relay would just have fenced the rightful leader. These writes then fail.
 	if mark := term.Trusted(marks); mark != nil {
-		term.Sent, committed = mark.Position, mark.Transaction
+		term.Sent, err = mark.Position, a.lot.Settle(ctx, mark.Transaction)
+	} else {
+		term.Term, err = checkpoint.NewTerm(), a.lot.Abandon(ctx)
 	}
-	// A relay that gives way keeps its term, so that it finds the rival again at its next start.
+	// A relay that gives way keeps its place in the topic, so that it finds the rival again at its next start.
 	rivalled := term.Rivalled(topic, marks)
 	if !rivalled {
-		term.Writer = checkpoint.Writer{Term: 1 + rand.Int64N(math.MaxInt64), Since: cmp.Or(term.Since, time.Now().UnixMicro())}
+		term.Writer = checkpoint.Writer{Term: checkpoint.NewTerm(), Since: cmp.Or(term.Since, time.Now().UnixMicro())}
 		term.Topic, term.Offset = topic, marks.End
 	}
-	// Had the lock passed on meanwhile, this relay would just have fenced the rightful leader. These writes then fail.
-	if err = a.lot.Settle(ctx, committed); err == nil {
+	if err == nil {
 		err = a.session.Do(ctx, func(ctx context.Context, conn *pgx.Conn) error { return store.SaveTerm(ctx, conn, a.cfg.Name, term) })
 	}
 	if err == nil && rivalled {

@@ -73,7 +73,7 @@ func (s *Sink) settleUnanswered(l *lane, err error, requestSize int, alone bool)
 		return nil
 	}
 	if len(l.batches[0].Entries()) == 1 {
-		s.options.Limits.recordFailed(l.batches[0].Size())
+		s.options.Limits.recordFailed(len(l.wire))
 	}
 	// The batch is now above the limits, so it is split or refused before its next send.
 	return s.abandonWire(l)

@@ -140,7 +140,7 @@ func (s *Sink) parkRefusals(ctx context.Context) error {
 		for i := range ready {
 			s.buffered -= ready[i].footprint()
 		}
-		s.refusals, s.parkedInTransaction = slices.Delete(s.refusals, 0, len(ready)), true
+		s.refusals, s.parkedToken = slices.Delete(s.refusals, 0, len(ready)), transaction
 		s.announce()
 	}
 }

@@ -82,7 +82,7 @@ func (s *Sink) isPositionTopic(t *topic) bool {
 func (s *Sink) queueMark(marks *lane, run cut) error {
 	transactions := s.options.Transactions
 	value, err := json.Marshal(checkpoint.Mark{
-		Format: checkpoint.MarkFormat, Position: run.position, Transaction: s.token,
+		Format: checkpoint.MarkFormat, Position: run.position, Transaction: s.parkedToken,
 		Writer: transactions.Writer, Parkings: transactions.Parked.Parkings(),
 	})
 	if err == nil {

@@ -124,6 +124,8 @@ func (s *Sink) prepare(l *lane) bool {
 	}
 	for s.sweepFirst(l) || s.fitFirst(l) {
 		if !s.sendable(l) {
+			// The batch that is first now may have to wait for a standby.
+			s.wakeSender(l)
 			return false
 		}
 	}
@@ -143,7 +145,7 @@ func (s *Sink) fitFirst(l *lane) bool {
 	switch {
 	case count > 1 && size > s.batchLimit(l):
 		s.regroupFirst(l, count, keepAll)
-	case count == 1 && s.recordLimit > 0 && size >= s.recordLimit:
+	case count == 1 && s.recordLimit > 0 && size > smallestLimit/2 && s.sealedSize(l.batches[0]) >= s.recordLimit:
 		s.refuseUnsent(l, cause{reason: event.TooLarge, detail: fmt.Sprintf(
 			"the broker hangs up on a request of %d bytes: raise its socket.request.max.bytes and the topic's max.message.bytes", s.recordLimit)})
 		s.announce()
@@ -151,6 +153,12 @@ func (s *Sink) fitFirst(l *lane) bool {
 		return false
 	}
 	return true
+}
+
+// sealedSize is the batch's size after compression. If that fails, so does sending it.
+func (s *Sink) sealedSize(b *batch.Batch) int {
+	wire, _ := b.Seal(batch.Producer{}, 0, s.codec, time.Now())
+	return len(wire)
 }
 
 func (s *Sink) ship(ctx context.Context, addr string, shipments []shipment) error {

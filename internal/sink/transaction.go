@@ -13,9 +13,9 @@ type transaction struct {
 	// Records from committed up to sendBelow are in the open transaction. Later ones gather for the next.
 	committed, sendBelow uint64
 	cuts
-	token               int64
-	parkedInTransaction bool
-	oldestUncommitted   time.Time
+	// token names the open transaction, and parkedToken the last one during which events were parked.
+	token, parkedToken int64
+	oldestUncommitted  time.Time
 }
 
 func (s *Sink) commitTransactions(ctx context.Context) error {
@@ -55,7 +55,7 @@ func (s *Sink) placedBelow(end uint64) bool {
 // commitOne sends a run of records, and its mark, in one transaction.
 func (s *Sink) commitOne(ctx context.Context, run cut, marks *lane) error {
 	transactions := s.options.Transactions
-	s.token, s.parkedInTransaction, s.oldestUncommitted = 1+rand.Int64N(math.MaxInt64), false, time.Now()
+	s.token, s.oldestUncommitted = 1+rand.Int64N(math.MaxInt64), time.Now()
 	if err := s.queueMark(marks, run); err != nil {
 		return err
 	}
@@ -69,7 +69,7 @@ func (s *Sink) commitOne(ctx context.Context, run cut, marks *lane) error {
 	}
 	s.sendBelow = run.end
 	err := s.sendRun(ctx)
-	token, parked := s.token, s.parkedInTransaction
+	token, parked := s.token, s.parkedToken == s.token
 	if err == nil && parked {
 		// The last mark must count these parkings too.
 		if err = s.queueMark(marks, run); err == nil {

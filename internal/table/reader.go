@@ -146,13 +146,13 @@ func (r *Reader) readLarge(row *Row, body io.Reader, size int, now time.Time) er
 	_, err := io.CopyN(io.Discard, body, countSize)
 	var values event.Row
 	if err == nil {
-		values, err = (&event.LargeRow{Columns: facts, In: body, ReadLength: event.ReadLength}).Copy(io.Discard, size)
+		values, _, err = (&event.LargeRow{In: body, ReadLength: event.ReadLength}).Read(make([]event.Use, facts), size, io.Discard)
 	}
 	if err != nil {
 		return r.explain(err)
 	}
 	row.set(values, now)
-	row.Large = &event.LargeRow{Size: size, Columns: len(r.columns), In: body, ReadLength: event.ReadLength}
+	row.Large = &event.LargeRow{Size: size, In: body, ReadLength: event.ReadLength}
 	return nil
 }
 
@@ -162,12 +162,19 @@ func (r *Reader) pickMapped(row *Row) {
 	}
 }
 
-// Abridge gives a Large row its values, with the large ones omitted.
+// Abridge gives a Large row its values, with the large ones omitted. It clears Large if a record needs none of those.
 func (r *Reader) Abridge(row *Row) (err error) {
-	if row.All, err = row.Large.Copy(io.Discard, int(r.limit)); err != nil {
+	uses := r.table.Uses(r.columns)
+	for i := range uses {
+		uses[i] = min(uses[i], event.ForContent)
+	}
+	var overflowed bool
+	if row.All, overflowed, err = row.Large.Read(uses, int(r.limit), io.Discard); err != nil {
 		return r.explain(err)
 	}
-	r.pickMapped(row)
+	if r.pickMapped(row); !overflowed {
+		row.Large = nil
+	}
 	return nil
 }
 

@@ -4,6 +4,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/outbox-relay/outbox-relay/test/bed"
 )
@@ -30,18 +31,42 @@ func TestALeaderThatWakesAfterATakeoverSendsNothing(t *testing.T) {
 	f.assertDeliveredOnce()
 }
 
+func (f *fixture) addSynchronousStandby() *bed.Postgres {
+	f.t.Helper()
+	primary := f.db.Server
+	standby := primary.StartStandby("standby", nil)
+	primary.Configure(bed.Settings{"synchronous_standby_names": "standby"})
+	primary.Reload()
+	f.db.Await("SELECT EXISTS (SELECT FROM pg_stat_replication WHERE sync_state = 'sync')")
+	return standby
+}
+
+func TestParkingDoesNotStallAScanThatWaitsForAStandby(t *testing.T) {
+	t.Parallel()
+	f := setupTracked(t, bed.StartPostgres(t, nil))
+	f.refuseBulky()
+	f.config["source.mode"] = "poll"
+	f.addSynchronousStandby()
+	link := f.kafkaLink()
+	f.start()
+	f.insert(1, "order-1")
+	f.assertDeliveredOnce()
+	link.Slow(20 * time.Millisecond)
+	tx := f.db.Begin()
+	f.insertBulkyIn(tx, "order-1")
+	f.insertIn(tx, 300, "order-1")
+	bed.Must(t, tx.Commit(t.Context()))
+	f.awaitParked(301)
+}
+
 func TestAnEventWaitsForTheSynchronousStandby(t *testing.T) {
 	t.Parallel()
 	for _, delivery := range []string{"at-least-once", "exactly-once"} {
 		t.Run(delivery, func(t *testing.T) {
 			t.Parallel()
-			primary := bed.StartPostgres(t, nil)
-			f := setupOn(t, primary, sharedKafka())
+			f := setupOn(t, bed.StartPostgres(t, nil), sharedKafka())
 			f.config["kafka.delivery"] = delivery
-			standby := primary.StartStandby("standby", nil)
-			primary.Configure(bed.Settings{"synchronous_standby_names": "standby"})
-			primary.Reload()
-			f.db.Await("SELECT EXISTS (SELECT FROM pg_stat_replication WHERE sync_state = 'sync')")
+			standby := f.addSynchronousStandby()
 			relay := f.start()
 			f.insert(200, orderKeys(9)...)
 			f.assertDeliveredOnce()

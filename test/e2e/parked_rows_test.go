@@ -141,10 +141,49 @@ func TestARowPastTheLimitThatHidesItsKeyStopsTheRelay(t *testing.T) {
 	f.start().Stop()
 	f.db.Exec("INSERT INTO outbox (aggregatetype, aggregateid, type, payload) VALUES ('', '', '', jsonb_build_object('order', 7, 'scan', repeat('x', 2000000)))")
 	f.run("run").AssertFails(1, "too large to read", "raise source.max_row_size")
+	// A supervisor restarts it, and each start must not add to the WAL that the slot holds.
+	f.assertHolds("pg_relation_size('outbox_relay.parked_piece') = 0")
 	f.config["source.max_row_size"] = "4MiB"
 	f.start()
 	f.kafka.Await(f.topic, 1)
-	f.assertHolds("NOT EXISTS (SELECT FROM outbox_relay.parked_piece)")
+}
+
+func TestALargeColumnThatNoRecordNeedsHoldsNothingBack(t *testing.T) {
+	t.Parallel()
+	for _, mode := range []string{"wal", "poll"} {
+		t.Run(mode, func(t *testing.T) {
+			t.Parallel()
+			f := setupTracked(t, sharedPostgres())
+			f.db.Exec("ALTER TABLE outbox ADD attachment text, ALTER attachment SET DEFAULT repeat('x', 2000000)")
+			f.config["source.mode"], f.config["source.max_row_size"] = mode, "1MiB"
+			f.start().WaitMode(mode)
+			f.insert(2, "order-1")
+			f.assertDeliveredOnce()
+			f.awaitSnapshot()
+			f.run("replay", "--all").AssertPrints(0, "Replayed 2 events")
+			f.run("doctor").AssertPrints(0, "each of 2 sampled rows makes a record")
+		})
+	}
+}
+
+func TestAParkedRowWhoseKeyTheConfigHidesIsSentAsAdvised(t *testing.T) {
+	t.Parallel()
+	f := setupParking(t)
+	relay := f.start()
+	f.insertBulky("order-1")
+	f.awaitParked(1)
+	f.awaitAcknowledged()
+	relay.Stop()
+	f.db.Exec("ALTER TABLE outbox ADD order_key text, DROP aggregateid")
+	f.config["outbox.columns.key"] = "order_key"
+	f.run("doctor").AssertPrints(1, `written without the column "order_key"`)
+	f.run("run").AssertFails(2, `written without the column "order_key"`, "map the key and the topic as before, and add any column")
+
+	f.db.Exec("ALTER TABLE outbox ADD aggregateid text")
+	f.config["outbox.columns.key"] = nil
+	f.kafka.SetTopic(f.topic, "max.message.bytes", "100000")
+	f.start()
+	f.assertDeliveredOnce()
 }
 
 func TestAMissingTopicIsForgottenWithItsEvents(t *testing.T) {

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -144,4 +145,61 @@ func TestTransactionsStaySmallWhileKafkaIsSlow(t *testing.T) {
 	if committed > events/2 || strings.Contains(relay.Log(), "interrupted") {
 		t.Errorf("%d events are committed:\n%s", committed, relay.Log())
 	}
+}
+
+// The standby gets the parking, and not the later write that says its transaction has committed.
+func TestAFailoverJustAfterAParkingKeepsTheEvent(t *testing.T) {
+	t.Parallel()
+	f := setupTracked(t, bed.StartPostgres(t, nil))
+	f.config = f.config.With(bed.Config{"kafka.delivery": "exactly-once", "source.mode": "poll",
+		"kafka.create_topics": false, "parking.topic_wait": "100ms", "parking.retry_interval": "1s"})
+	standby := f.db.Server.StartStandby("standby", nil).Open(t, f.db.Name)
+	link := f.kafkaLink()
+	relay := f.start()
+	f.insert(1, "order-0")
+	f.assertDeliveredOnce()
+	link.Slow(400 * time.Millisecond)
+	tx := f.db.Begin()
+	_, err := tx.Exec(t.Context(), "INSERT INTO outbox (aggregatetype, aggregateid, type) VALUES ($1, 'order-1', 'Late')", f.name+"_late")
+	bed.Must(t, err)
+	// These take a second Kafka transaction, which parks nothing.
+	f.insertIn(tx, 25_000, "order-1")
+	bed.Must(t, tx.Commit(t.Context()))
+	standby.Await("SELECT count(*) = 1 FROM outbox_relay.parked")
+	relay.Signal(syscall.SIGSTOP)
+	standby.Server.Promote()
+	relay.Signal(syscall.SIGCONT)
+	link.Heal()
+	f.awaitSnapshot()
+	relay.Kill()
+
+	f.db, f.config["postgres.url"] = standby, standby.URL()
+	f.kafka.CreateTopic(f.topic+"_late", 1, nil)
+	f.start()
+	f.kafka.Await(f.topic+"_late", 1)
+}
+
+func TestSwitchingDeliveryAndBackKeepsAnEventThatWasJustParked(t *testing.T) {
+	t.Parallel()
+	f := setup(t)
+	f.config = f.config.With(bed.Config{"kafka.delivery": "exactly-once", "kafka.create_topics": false, "parking.topic_wait": "100ms"})
+	link := f.kafkaLink()
+	relay := f.start()
+	// This holds the relay between Kafka's commit and its own note of that.
+	f.db.Exec(`CREATE FUNCTION hang() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(600); END';
+		CREATE TRIGGER hang BEFORE UPDATE ON outbox_relay.parked FOR EACH ROW EXECUTE FUNCTION hang()`)
+	f.db.Exec("INSERT INTO outbox (aggregatetype, aggregateid, type) VALUES ($1, 'order-1', 'Late')", f.name+"_late")
+	const hangs = " FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'"
+	f.db.Await("SELECT count(*) > 0" + hangs)
+	relay.Kill()
+	f.db.Exec("SELECT pg_terminate_backend(pid)" + hangs + "; DROP FUNCTION hang CASCADE")
+
+	link.Cut()
+	relay = f.binary.Launch(t, f.config.With(bed.Config{"kafka.delivery": "at-least-once"}), "run")
+	f.awaitParked(0)
+	relay.Kill()
+	link.Heal()
+	f.kafka.CreateTopic(f.topic+"_late", 1, nil)
+	f.start()
+	f.kafka.Await(f.topic+"_late", 1)
 }

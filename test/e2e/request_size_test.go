@@ -41,6 +41,17 @@ func TestABrokerThatHangsUpOnLargeRequests(t *testing.T) {
 			t.Errorf("%v requests failed:\n%s", failures, relay.Log())
 		}
 	})
+	t.Run("gets a large event that compresses, after one that does not", func(t *testing.T) {
+		f := setupOn(t, sharedPostgres(), cluster)
+		f.config["kafka.compression"] = "zstd"
+		relay := f.start()
+		f.db.Exec(`INSERT INTO outbox (aggregatetype, aggregateid, type, payload)
+			SELECT $1, 'order-1', 'Noise', to_jsonb(string_agg(md5(n::text), '')) FROM generate_series(1, 30000) n`, f.name)
+		relay.WaitLog("parked an event", "socket.request.max.bytes")
+		f.insertOversized("order-2")
+		f.kafka.Await(f.topic, 1)
+		f.assertHolds("count(*) = 1 FROM outbox_relay.parked")
+	})
 	t.Run("is not the cluster that confirmed the events", func(t *testing.T) {
 		f := setupPolling(t)
 		f.track()
