@@ -2,6 +2,7 @@ package broker
 
 import (
 	"context"
+	"log/slog"
 	"reflect"
 	"sync"
 	"time"
@@ -9,6 +10,7 @@ import (
 	"github.com/segmentio/kafka-go/protocol"
 	"github.com/segmentio/kafka-go/protocol/produce"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/time/rate"
 )
 
 const (
@@ -26,8 +28,9 @@ func (c *Client) Throttled() bool { return c.throttles.recent() }
 type throttles struct {
 	ignored bool
 
-	mu    sync.Mutex
-	until map[string]time.Time
+	mu        sync.Mutex
+	until     map[string]time.Time
+	reminders rate.Sometimes
 }
 
 func (t *throttles) note(addr string, wait time.Duration) {
@@ -35,6 +38,10 @@ func (t *throttles) note(addr string, wait time.Duration) {
 	defer t.mu.Unlock()
 	if t.until == nil {
 		t.until = map[string]time.Time{}
+	}
+	if wait >= time.Second {
+		t.reminders.Interval = time.Minute
+		t.reminders.Do(func() { slog.Warn("a Kafka quota has throttled requests", "broker", addr, "pause", wait) })
 	}
 	if until := time.Now().Add(min(wait, longestThrottle)); until.After(t.until[addr]) {
 		t.until[addr] = until

@@ -24,12 +24,11 @@ import (
 const maxPause = 5 * time.Second
 
 type copier struct {
-	cfg      *config.Config
-	client   *broker.Client
-	member   *group.Member
-	metrics  *metrics
-	copying  atomic.Bool
-	patience patience
+	cfg     *config.Config
+	client  *broker.Client
+	member  *group.Member
+	metrics *metrics
+	copying atomic.Bool
 }
 
 // Run copies until ctx ends. It retries every failure but a mistake in the set-up.

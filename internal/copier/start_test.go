@@ -2,7 +2,6 @@ package copier
 
 import (
 	"testing"
-	"time"
 
 	"github.com/outbox-relay/outbox-relay/internal/group"
 	"github.com/outbox-relay/outbox-relay/internal/reader"
@@ -39,20 +38,5 @@ func TestAPartitionNeverStartsPastWhatTheDatabaseHas(t *testing.T) {
 		if got.offset != c.offset || got.unproven != c.unproven {
 			t.Errorf("%s: got %+v", name, got)
 		}
-	}
-}
-
-func TestPatienceDoublesAndThenFades(t *testing.T) {
-	var p patience
-	now := time.Now()
-	first := p.limit(now)
-	for range 2 {
-		p.ranOut(p.limit(now), now)
-	}
-	if got := p.limit(now.Add(8 * first)); got != 4*first {
-		t.Errorf("after two silences the limit is %s", got)
-	}
-	if got := p.limit(now.Add(24 * time.Hour)); got != first {
-		t.Errorf("a day later the limit is %s", got)
 	}
 }

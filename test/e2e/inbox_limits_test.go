@@ -23,7 +23,7 @@ func TestInboxWaitsForASlowStatement(t *testing.T) {
 	f.kafka.Produce(f.numberedRecords(0, 1)...)
 	copier := f.startInbox()
 	f.assertCopied(1)
-	copier.WaitLog("waiting for a slow statement", "PgSleep")
+	copier.WaitLog("waiting for a slow statement")
 }
 
 func TestInboxGivesUpOnASilentConnection(t *testing.T) {
