@@ -6,7 +6,6 @@ import (
 
 	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
 	"github.com/outbox-relay/outbox-relay/internal/config"
-	"github.com/outbox-relay/outbox-relay/internal/event"
 	"github.com/outbox-relay/outbox-relay/internal/relay"
 	"github.com/outbox-relay/outbox-relay/internal/status"
 	"github.com/outbox-relay/outbox-relay/internal/table"
@@ -58,12 +57,13 @@ func (e *exam) checkRows(ctx context.Context) ([]Finding, error) {
 	for rows := 1; rows > 0 && err == nil; {
 		rows, err = listing.Next(ctx, func(row *table.Row) error {
 			e.sampled++
-			if record, err := e.router.Route(row.Values); err != nil {
-				unusable = append(unusable, err)
-			} else {
-				e.largest[record.Topic] = max(e.largest[record.Topic], sizeOf(record))
+			record, fault, err := reader.Route(e.router, row)
+			if fault != nil {
+				unusable = append(unusable, fault)
+			} else if err == nil {
+				e.largest[record.Topic] = max(e.largest[record.Topic], config.Size(record.Size()))
 			}
-			return nil
+			return err
 		})
 	}
 	switch {
@@ -83,14 +83,6 @@ func (e *exam) sampleSQL() string {
 		order = " ORDER BY " + e.table.TxIDSQL() + " DESC"
 	}
 	return fmt.Sprintf("ctid = ANY (ARRAY(SELECT ctid FROM %s%s LIMIT %d))", e.table.SQL(), order, sampleRows)
-}
-
-func sizeOf(record *event.Record) config.Size {
-	size := len(record.Key) + len(record.Value)
-	for _, header := range record.Headers {
-		size += len(header.Name) + len(header.Value)
-	}
-	return config.Size(size)
 }
 
 func (e *exam) checkRelay(ctx context.Context) ([]Finding, error) {

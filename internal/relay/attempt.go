@@ -9,11 +9,11 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
+	"github.com/outbox-relay/outbox-relay/internal/monitor"
 	"github.com/outbox-relay/outbox-relay/internal/park"
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
 	"github.com/outbox-relay/outbox-relay/internal/replication"
 	"github.com/outbox-relay/outbox-relay/internal/retention"
-	"github.com/outbox-relay/outbox-relay/internal/route"
 	"github.com/outbox-relay/outbox-relay/internal/store"
 	"github.com/outbox-relay/outbox-relay/internal/table"
 )
@@ -39,7 +39,6 @@ type attempt struct {
 	row         *checkpointRow
 	server      postgres.Server
 	table       *table.Table
-	router      *route.Router
 	publication replication.Publication
 	lot         *park.Lot
 	slotUse     slotUse
@@ -65,6 +64,11 @@ func (r *relay) attempt(stopping context.Context, prepare func(*attempt, context
 		return err
 	}
 	defer a.session.Close()
+	// A restart would not cure a long wait in Postgres, so that counts as a turn of the loop.
+	a.session.OnWait(func(what string) {
+		r.state.Beat()
+		r.state.SetWaiting(monitor.OnSession, what)
+	})
 	a.row = &checkpointRow{cfg: r.cfg, session: a.session, state: r.state}
 	if err := a.lead(stopping); err != nil {
 		return err

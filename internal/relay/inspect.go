@@ -6,6 +6,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/outbox-relay/outbox-relay/internal/config"
+	"github.com/outbox-relay/outbox-relay/internal/park"
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
 	"github.com/outbox-relay/outbox-relay/internal/replication"
 	"github.com/outbox-relay/outbox-relay/internal/store"
@@ -20,7 +21,7 @@ func (a *attempt) inspect(ctx context.Context, conn *pgx.Conn) (err error) {
 	if a.table, err = table.Describe(ctx, conn, a.cfg); err != nil {
 		return err
 	}
-	if a.router, err = a.table.Router(); err != nil {
+	if _, err = a.table.Router(); err != nil {
 		return err
 	}
 	a.state.SetTrackingBroken(a.table.TrackingFault() != nil)
@@ -28,7 +29,10 @@ func (a *attempt) inspect(ctx context.Context, conn *pgx.Conn) (err error) {
 	if err := CheckMode(a.cfg, a.server, a.table); err != nil && !a.lostTracking(ctx, conn) {
 		return err
 	}
-	return store.Install(ctx, conn)
+	if err := store.Install(ctx, conn); err != nil {
+		return err
+	}
+	return park.CheckMapping(ctx, conn, park.NewMapper(a.cfg, a.table))
 }
 
 // lostTracking reports whether the table is plain by accident. That is a gap to record, and not a mistake in the config.

@@ -90,5 +90,5 @@ func (p *publisher) publishRead(ctx context.Context, row *table.Row, position ev
 	if row.Large != nil {
 		return p.publishLarge(ctx, p.tableShape, row.Large, origin)
 	}
-	return p.publish(ctx, p.tableShape, row.All, origin)
+	return p.publish(ctx, p.tableShape, row.Values, origin)
 }

@@ -4,6 +4,7 @@ package replay
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -45,12 +46,11 @@ type destination interface {
 }
 
 type job struct {
-	options  Options
-	router   *route.Router
-	filter   *filter
-	reader   *table.Reader
-	sent     sent
-	rowLimit config.Size
+	options Options
+	router  *route.Router
+	filter  *filter
+	reader  *table.Reader
+	sent    sent
 	// forgotten is the time before which an inbox no longer knows an event.
 	forgotten time.Time
 	limiter   *rate.Limiter
@@ -68,7 +68,7 @@ func Run(ctx context.Context, cfg *config.Config, options Options) (Result, erro
 		return Result{}, err
 	}
 	j := &job{
-		options: options, sent: sent, rowLimit: cfg.Source.MaxRowSize, forgotten: time.Now().Add(-cfg.Inbox.Window),
+		options: options, sent: sent, forgotten: time.Now().Add(-cfg.Inbox.Window),
 		result: Result{DryRun: options.DryRun, Topics: map[string]int64{}},
 	}
 	if j.router, err = sent.table.Router(); err != nil {
@@ -142,15 +142,9 @@ func (j *job) visit(ctx context.Context, row *table.Row, out destination) error 
 	if j.unreported++; j.unreported == progressRows {
 		j.push(out)
 	}
-	if row.Large != nil {
-		if err := j.reader.Abridge(row); err != nil {
-			return err
-		}
-	}
-	record, unusable := j.router.Route(row.Values)
-	reason := event.UnusableRow
-	if row.Large != nil {
-		reason, unusable = event.TooLarge, &config.RowSizeError{Size: config.Size(row.Large.Size), Limit: j.rowLimit}
+	record, unusable, err := j.reader.Route(j.router, row)
+	if err != nil {
+		return err
 	}
 	if !j.filter.matches(record) {
 		return nil
@@ -164,6 +158,10 @@ func (j *job) visit(ctx context.Context, row *table.Row, out destination) error 
 	j.count(record, row.Created)
 	origin := event.Origin{Committed: row.Created}
 	if unusable != nil {
+		reason := event.UnusableRow
+		if _, tooLarge := errors.AsType[*config.RowSizeError](unusable); tooLarge {
+			reason = event.TooLarge
+		}
 		err := out.AwaitRoom(ctx)
 		if err == nil {
 			out.Refuse(event.Refusal{Record: record.Clone(), Reason: reason, Detail: unusable.Error()}, origin)

@@ -70,7 +70,7 @@ func (t *trimmer) connectAndTrim(ctx context.Context) error {
 		return fmt.Errorf("table %s has no timestamp column %q to tell a row's age: correct outbox.columns.created_at",
 			t.table.Name, t.cfg.Outbox.Columns.CreatedAt)
 	}
-	settings := postgres.Settings{"lock_timeout": "5s", "statement_timeout": "5min"}
+	settings := postgres.Settings{"lock_timeout": "5s"}
 	maps.Copy(settings, table.ByIndex)
 	// Forcing custom plans would plan the trigger's query anew for every row. An uncached statement gets one anyway.
 	settings["plan_cache_mode"] = "auto"

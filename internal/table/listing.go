@@ -48,14 +48,13 @@ func (r *Reader) ListOwed(ctx context.Context, condition string) (*Listing, erro
 
 // declareListing copies the rows, and ends the transaction of beginListing.
 func (r *Reader) declareListing(ctx context.Context, condition string) (*Listing, error) {
-	sql := "DECLARE listing SCROLL CURSOR WITH HOLD FOR SELECT " + r.selection + r.from(condition)
-	if order := r.table.Order(); len(order) > 0 {
-		for i, name := range order {
-			order[i] = postgres.Identifier(name)
-		}
-		// Among rows that tie, the place on disk is the best guess at which came first.
-		sql += " ORDER BY " + strings.Join(order, ", ") + ", ctid"
+	var order []string
+	for _, name := range r.table.Order() {
+		order = append(order, postgres.Identifier(name))
 	}
+	// Among rows that tie, the age of the transaction and then the place on disk are the best guess at which came first.
+	sql := "DECLARE listing SCROLL CURSOR WITH HOLD FOR SELECT " + r.selection + r.from(condition) +
+		" ORDER BY " + strings.Join(append(order, "age(xmin) DESC", "ctid"), ", ")
 	conn := r.conn.PgConn()
 	// The extended protocol takes one statement, so the condition cannot bring another.
 	if _, err := conn.ExecParams(ctx, sql, nil, nil, nil, nil).Close(); err != nil {

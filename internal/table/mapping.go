@@ -11,7 +11,7 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/route"
 )
 
-// Mapped returns the columns that records are made of, which is the shape of the rows that this package reads.
+// Mapped returns the columns that records are made of.
 func (t *Table) Mapped() []event.Column {
 	var columns []event.Column
 	for _, name := range t.mapping.Columns() {

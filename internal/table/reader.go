@@ -20,6 +20,7 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/decode"
 	"github.com/outbox-relay/outbox-relay/internal/event"
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
+	"github.com/outbox-relay/outbox-relay/internal/route"
 )
 
 // pageRows is how many rows one round trip brings.
@@ -37,10 +38,9 @@ var ByIndex = postgres.Settings{
 
 // Row is a row read from the table. Its values are valid until the visitor returns.
 type Row struct {
-	// All has the shape of Table.Read, and Values that of Table.Mapped. For a row above source.max_row_size
-	// both are empty, and Large is set.
-	All, Values event.Row
-	Large       *event.LargeRow
+	// Values has the shape of Table.Read. For a row above source.max_row_size it is empty, and Large is set.
+	Values event.Row
+	Large  *event.LargeRow
 	// Seq is zero unless the table is tracked.
 	Seq int64
 	// Created is the time of reading if the table does not hold it.
@@ -59,6 +59,7 @@ type Reader struct {
 	columns   []event.Column
 	// mapped has the places of the mapped columns among them.
 	mapped []int
+	picked event.Row
 	// fetchRows is how many rows the next fetch of a scan asks for.
 	fetchRows int
 	large     postgres.LargeRows
@@ -107,7 +108,7 @@ func (r *Reader) Close() { postgres.Close(r.conn) }
 // visitRows runs a query that selects r.selection. If visit fails, the remaining rows are read and dropped.
 func (r *Reader) visitRows(ctx context.Context, sql string, params [][]byte, visit func(*Row) error) (count int, err error) {
 	result := r.conn.PgConn().ExecParams(ctx, sql, params, nil, nil, r.formats)
-	err = r.checkTypes(result.FieldDescriptions())
+	err = r.checkColumns(result.FieldDescriptions())
 	var row Row
 	now := time.Now()
 	r.large.Visit = func(body io.Reader, size int) {
@@ -122,7 +123,6 @@ func (r *Reader) visitRows(ctx context.Context, sql string, params [][]byte, vis
 	// A large row is visited within NextRow, which can therefore fail the visit.
 	for err == nil && result.NextRow() && err == nil {
 		row.set(result.Values(), now)
-		r.pickMapped(&row)
 		count, err = count+1, visit(&row)
 	}
 	if _, readErr := result.Close(); readErr != nil {
@@ -132,7 +132,7 @@ func (r *Reader) visitRows(ctx context.Context, sql string, params [][]byte, vis
 }
 
 func (row *Row) set(values [][]byte, now time.Time) {
-	*row = Row{All: values[facts:], Values: row.Values[:0], Seq: int64(binary.BigEndian.Uint64(values[0])), Created: now}
+	*row = Row{Values: values[facts:], Seq: int64(binary.BigEndian.Uint64(values[0])), Created: now}
 	if created := values[1]; created != nil {
 		if at := decode.Time(created); at.Before(now) {
 			row.Created = at
@@ -156,33 +156,36 @@ func (r *Reader) readLarge(row *Row, body io.Reader, size int, now time.Time) er
 	return nil
 }
 
-func (r *Reader) pickMapped(row *Row) {
+// Route makes a row's record with the router of Table.Router, for a caller that parks nothing. With a fault, the record
+// is incomplete: the row is unusable, or a value that the record needs is above source.max_row_size.
+func (r *Reader) Route(router *route.Router, row *Row) (record *event.Record, fault, err error) {
+	values, overflowed := row.Values, false
+	if row.Large != nil {
+		uses := r.table.Uses(r.columns)
+		for i := range uses {
+			uses[i] = min(uses[i], event.ForContent)
+		}
+		if values, overflowed, err = row.Large.Read(uses, int(r.limit), io.Discard); err != nil {
+			return nil, nil, r.explain(err)
+		}
+	}
+	r.picked = r.picked[:0]
 	for _, i := range r.mapped {
-		row.Values = append(row.Values, row.All[i])
+		r.picked = append(r.picked, values[i])
 	}
+	if record, fault = router.Route(r.picked); overflowed {
+		fault = &config.RowSizeError{Size: config.Size(row.Large.Size), Limit: r.limit}
+	}
+	return record, fault, nil
 }
 
-// Abridge gives a Large row its values, with the large ones omitted. It clears Large if a record needs none of those.
-func (r *Reader) Abridge(row *Row) (err error) {
-	uses := r.table.Uses(r.columns)
-	for i := range uses {
-		uses[i] = min(uses[i], event.ForContent)
-	}
-	var overflowed bool
-	if row.All, overflowed, err = row.Large.Read(uses, int(r.limit), io.Discard); err != nil {
-		return r.explain(err)
-	}
-	if r.pickMapped(row); !overflowed {
-		row.Large = nil
-	}
-	return nil
-}
-
-// checkTypes fails if a migration has changed a type since the table was described, as the text of a value goes by its type.
-func (r *Reader) checkTypes(fields []pgconn.FieldDescription) error {
-	for i, column := range r.columns {
-		if i += facts; i < len(fields) && (fields[i].DataTypeOID != column.Type || fields[i].TypeModifier != column.Modifier) {
-			return r.explain(fmt.Errorf("the type of column %q has changed", column.Name))
+// checkColumns fails if a migration has replaced a column or changed its type since the table was described.
+// The text of a value goes by its type.
+func (r *Reader) checkColumns(fields []pgconn.FieldDescription) error {
+	for i, field := range fields[min(facts, len(fields)):] {
+		column := r.columns[i]
+		if field.DataTypeOID != column.Type || field.TypeModifier != column.Modifier || field.TableAttributeNumber != uint16(column.Number) {
+			return r.explain(fmt.Errorf("column %q has been replaced, or its type has changed", column.Name))
 		}
 	}
 	return nil

@@ -102,7 +102,7 @@ func (s *Scan) Next(ctx context.Context, visit func(*Row) error) (int, error) {
 		}
 		err := visit(row)
 		if err == nil {
-			s.After, visited, size = row.Seq, visited+1, size+row.All.Size()
+			s.After, visited, size = row.Seq, visited+1, size+row.Values.Size()
 			if row.Large != nil {
 				size += row.Large.Size
 			}

@@ -20,8 +20,6 @@ func CurrentSnapshot(ctx context.Context, db postgres.Querier) (checkpoint.Snaps
 
 // Snapshot returns the current snapshot, and a bound on the seq of the rows that it sees.
 func (r *Reader) Snapshot(ctx context.Context) (snapshot checkpoint.Snapshot, highSeq int64, err error) {
-	ctx, cancel := context.WithTimeout(ctx, postgres.SilenceLimit)
-	defer cancel()
 	var text string
 	if err := r.conn.QueryRow(ctx, "SELECT pg_current_snapshot()::text, "+r.table.HighSeqSQL()).Scan(&text, &highSeq); err != nil {
 		return snapshot, 0, r.explain(err)
