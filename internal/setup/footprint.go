@@ -28,8 +28,10 @@ type footprint struct {
 	parked  int64
 
 	// slot exists only if it is the relay's own. othersSlot names one that is not.
-	slot            replication.Slot
-	othersSlot      string
+	slot       replication.Slot
+	othersSlot string
+	// successor is the relay that has taken that slot over from this one, if any.
+	successor       string
 	ownsPublication bool
 	fingerprint     string
 }
@@ -81,11 +83,18 @@ func (f *footprint) surveyStream(ctx context.Context, conn *pgx.Conn, cfg *confi
 	name := cfg.Postgres.Slot
 	if f.row != nil && f.row.OwnsSlot(f.row.Slot) {
 		name = f.row.Slot
+		sharers, err := store.SlotSharers(ctx, conn, cfg.Name, name)
+		if err != nil {
+			return err
+		}
+		if i := slices.IndexFunc(sharers, func(other *store.Checkpoint) bool { return other.Succeeds(f.row) }); i >= 0 {
+			f.successor = sharers[i].Name
+		}
 	}
 	switch slot, err := replication.ReadSlot(ctx, conn, name); {
 	case err != nil:
 		return err
-	case slot.CheckKind() == nil && f.row.OwnsSlot(name):
+	case slot.CheckKind() == nil && f.row.OwnsSlot(name) && f.successor == "":
 		f.slot = slot
 	case slot.Exists:
 		f.othersSlot = name
@@ -131,6 +140,11 @@ func (f footprint) objection(ctx context.Context, conn *pgx.Conn, cfg *config.Co
 		o = objection{fmt.Sprintf("the checkpoint of relay %s is of another table or cluster, so events may be unsent", cfg.Name), atGap}
 	case f.row.Backfill != "":
 		o.cause = fmt.Sprintf("the backfill of %s is unfinished", f.table.Name)
+	case f.successor != "":
+		o = objection{
+			fmt.Sprintf("relay %s has taken over slot %s and keeps it, so nothing shows that relay %s has sent all its events", f.successor, f.row.Slot, cfg.Name),
+			"unless it was only renamed, look for missing events with `outbox-relay audit`",
+		}
 	case f.slotInStep():
 		o.cause, err = f.unsentInSlot(ctx, conn, cfg)
 	case !f.table.Tracked:

@@ -31,8 +31,9 @@ type Removal struct {
 	Triggers    bool   `json:"triggers"`
 	// OtherRelays still use the table.
 	OtherRelays []string `json:"other_relays,omitempty"`
-	// KeptSlot has the configured name, but the relay neither made nor adopted it.
-	KeptSlot string `json:"kept_slot,omitempty"`
+	// KeptSlot has the configured name, but the relay neither made nor adopted it, or Successor has taken it over.
+	KeptSlot  string `json:"kept_slot,omitempty"`
+	Successor string `json:"successor,omitempty"`
 	// Overridden is the objection that --force set aside.
 	Overridden string `json:"overridden,omitempty"`
 }
@@ -50,7 +51,9 @@ func (r Removal) WriteText(text *report.Text) {
 	note(r.Checkpoint, "the checkpoint")
 	note(r.Parked > 0, fmt.Sprint(r.Parked, " parked events"))
 	note(r.Triggers, "the table's triggers")
-	if r.KeptSlot != "" {
+	if r.KeptSlot != "" && r.Successor != "" {
+		text.Linef("Slot %s stays, as relay %s has taken it over.", r.KeptSlot, r.Successor)
+	} else if r.KeptSlot != "" {
 		text.Linef("Slot %s stays, as the relay neither made nor adopted it.", r.KeptSlot)
 	}
 	if len(removed) == 0 {
@@ -144,7 +147,7 @@ func (f footprint) removal(cfg *config.Config) Removal {
 	if f.slot.Exists {
 		r.Slot = f.slot.Name
 	}
-	r.KeptSlot = f.othersSlot
+	r.KeptSlot, r.Successor = f.othersSlot, f.successor
 	shares := func(other *store.Checkpoint) bool {
 		return replication.SamePublication(f.fingerprint, other.Fingerprint)
 	}

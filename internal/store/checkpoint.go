@@ -78,6 +78,18 @@ func (c *Checkpoint) OwnsSlot(name string) bool {
 	return c != nil && c.Slot == name && (c.SlotOwned || c.LSN != 0)
 }
 
+// Succeeds reports whether c has taken over the slot that another row still owns. The positions come first,
+// as a relay that stops at a gap writes its row too.
+func (c *Checkpoint) Succeeds(other *Checkpoint) bool {
+	if !c.OwnsSlot(other.Slot) || !other.OwnsSlot(other.Slot) {
+		return false
+	}
+	if c.LSN != 0 && other.LSN != 0 && c.LSN != other.LSN {
+		return c.LSN > other.LSN
+	}
+	return c.UpdatedAt.After(other.UpdatedAt)
+}
+
 // UnsentSince is a time that no unsent event is older than, by what the last leader stored.
 func (c *Checkpoint) UnsentSince() time.Time { return cmp.Or(c.BehindSince, c.UpdatedAt) }
 
