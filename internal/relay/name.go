@@ -69,7 +69,10 @@ func (a *attempt) inherit(ctx context.Context) (found bool, err error) {
 		return false, err
 	}
 	if i < 0 {
-		return false, a.checkStranded(ctx)
+		if err := a.checkStranded(ctx); err != nil {
+			return false, err
+		}
+		return false, a.checkBacklogs(ctx, sharers)
 	}
 	former := sharers[i]
 	if err := a.checkHeir(ctx, former, slot); err != nil {
@@ -123,4 +126,30 @@ func (a *attempt) checkStranded(ctx context.Context) error {
 	}
 	return config.Errorf("relay %[1]s has the same table and postgres.slot, and parked events that this one would overtake: "+
 		"keep the name %[1]s until they are sent or discarded or, if this is a second relay, name another slot in postgres.slot", other)
+}
+
+// checkBacklogs fails where this may be a stopped relay under a new name, and a first start would leave out that one's unsent rows.
+func (a *attempt) checkBacklogs(ctx context.Context, sharers []*store.Checkpoint) error {
+	if a.cfg.Source.Backfill != config.BackfillNone && a.cfg.Source.BackfillWhere == "" {
+		return nil
+	}
+	for _, other := range sharers {
+		if other.Table != a.table.OID || !a.table.Tracked || !other.FollowsTable() {
+			continue
+		}
+		left, err := ask(ctx, a, func(ctx context.Context, db postgres.Querier) (bool, error) {
+			if led, err := store.IsLed(ctx, db, other.Name); led || err != nil {
+				return false, err
+			}
+			return a.table.HasUnsent(ctx, db, other.Snapshot)
+		})
+		if err != nil {
+			return err
+		}
+		if left {
+			return config.Errorf("relay %[1]s has the same table and postgres.slot, and unsent rows that this one would leave out: "+
+				"keep the name %[1]s until they are sent, or set source.backfill to all or, if this is a second relay, name another slot in postgres.slot", other.Name)
+		}
+	}
+	return nil
 }
