@@ -1,6 +1,9 @@
 package checkpoint
 
-import "slices"
+import (
+	"math"
+	"slices"
+)
 
 // keptShapes bounds the history. A shape is needed only while the slot holds rows of it.
 const keptShapes = 16
@@ -15,8 +18,15 @@ type Layout struct {
 	// Shapes has the columns that the table has had, the latest last.
 	Shapes []Shape `json:"shapes,omitempty"`
 	// Read has the number of each column that a scan reads, by its name.
-	Read     map[string]int16 `json:"read,omitempty"`
-	Sequence Sequence         `json:"sequence,omitzero"`
+	Read map[string]int16 `json:"read,omitempty"`
+	// Optional names those of them that older rows may lack.
+	Optional []string `json:"optional,omitempty"`
+	// Added has, by the number of each column that was added and that no record has needed yet,
+	// a transaction id above that of every row which was written without it.
+	Added map[int16]int64 `json:"added,omitempty"`
+	// Computed has the numbers of the columns that ADD COLUMN fills row by row, in a rewrite of the table.
+	Computed []int16  `json:"computed,omitempty"`
+	Sequence Sequence `json:"sequence,omitzero"`
 	// Toast has the OID of the TOAST table of each table or partition that could be made unlogged. SET LOGGED
 	// gives it a new one, while VACUUM FULL, CLUSTER and TRUNCATE keep it.
 	Toast map[uint32]uint32 `json:"toast,omitempty"`
@@ -45,6 +55,30 @@ func (l Layout) Then(now Layout) Layout {
 	return now
 }
 
+// Advance is Then for a layout that is to be stored. It also notes the added columns, as a later config may map them
+// while older rows are still unsent. The snapshot was taken after now was read.
+func (l Layout) Advance(now Layout, snapshot Snapshot) Layout {
+	if l.Database != now.Database || l.Table != now.Table {
+		return now
+	}
+	added := map[int16]int64{}
+	for _, column := range now.Shape() {
+		below, noted := l.Added[column.Number]
+		if _, existed := l.Shape().Numbered(column.Number); !existed {
+			below, noted = snapshot.Xmax, true
+		}
+		if noted && !now.needs(column.Name) {
+			added[column.Number], now.Added = below, added
+		}
+	}
+	return l.Then(now)
+}
+
+func (l Layout) needs(name string) bool {
+	_, read := l.Read[name]
+	return read && !slices.Contains(l.Optional, name)
+}
+
 // Copied reports whether now is in another database.
 func (l Layout) Copied(now Layout) bool { return l.Database != 0 && l.Database != now.Database }
 
@@ -53,9 +87,18 @@ func (l Layout) SequenceAltered(now Layout) bool {
 	return l.Sequence != Sequence{} && l.Sequence != now.Sequence
 }
 
-// ReplacedColumn names a column that is read now and may not hold what was written to older rows, or is empty.
-// Its name has passed to it from another column, or it is new and may not be NULL in those rows.
-func (l Layout) ReplacedColumn(now Layout, mayBeNew func(name string) bool) string {
+// Replacement is a column that is read now and may not hold what was written to older rows.
+type Replacement struct {
+	Name string
+	// Below is above the transaction id of every such row.
+	Below int64
+	// New says that those rows were written before the column existed, under any name.
+	New bool
+}
+
+// Replacements lists the columns whose name has passed to them from another column, and those that records need
+// but that were added after a row which the confirmed snapshot may not see.
+func (l Layout) Replacements(now Layout, confirmed Snapshot) (found []Replacement) {
 	before := l.Shape()
 	for _, column := range now.Shape() {
 		if _, read := now.Read[column.Name]; !read || before == nil {
@@ -63,19 +106,27 @@ func (l Layout) ReplacedColumn(now Layout, mayBeNew func(name string) bool) stri
 		}
 		former, named := before.Named(column.Name)
 		_, existed := before.Numbered(column.Number)
-		if named && former.Number != column.Number || !existed && !mayBeNew(column.Name) {
-			return column.Name
+		switch below := l.Added[column.Number]; {
+		case named && former.Number != column.Number, !existed && now.needs(column.Name):
+			found = append(found, Replacement{column.Name, math.MaxInt64, !existed})
+		case below > confirmed.Xmin() && now.needs(column.Name):
+			found = append(found, Replacement{column.Name, below, true})
 		}
 	}
-	return ""
+	return found
 }
 
 // MayHaveBeenUnlogged reports whether a table was rewritten as SET LOGGED does, with no change of a column to explain it.
 func (l Layout) MayHaveBeenUnlogged(now Layout) bool {
-	sameType := func(a, b Column) bool { return a.Number == b.Number && a.Type == b.Type && a.Modifier == b.Modifier }
+	rewrites := func(column Column) bool {
+		if former, existed := l.Shape().Numbered(column.Number); existed {
+			return !column.holdsAsIs(former)
+		}
+		return slices.Contains(now.Computed, column.Number)
+	}
 	for table, toast := range l.Toast {
 		if current, found := now.Toast[table]; found && toast != 0 && current != toast {
-			return slices.EqualFunc(l.Shape(), now.Shape(), sameType)
+			return !slices.ContainsFunc(now.Shape(), rewrites)
 		}
 	}
 	return false

@@ -5,13 +5,15 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/jackc/pgx/v5/pgtype"
+
 	"github.com/outbox-relay/outbox-relay/internal/event"
 )
 
 // layoutOf numbers the columns of each shape by their place. A dash is a dropped column. All of the last shape is read.
 func layoutOf(shapes ...string) (layout Layout) {
 	for _, names := range shapes {
-		now := Layout{Database: 1, Table: 1, Shapes: []Shape{nil}, Read: map[string]int16{}}
+		now := Layout{Database: 1, Table: 1, Shapes: []Shape{nil}, Read: map[string]int16{}, Optional: []string{"header"}}
 		for i, name := range strings.Fields(names) {
 			if name != "-" {
 				now.Shapes[0], now.Read[name] = append(now.Shapes[0], Column{Number: int16(i + 1), Name: name}), int16(i+1)
@@ -55,7 +57,11 @@ func TestReplacedColumn(t *testing.T) {
 		{"id header", "id - header", "header"},
 		{"", "id - payload", ""},
 	} {
-		if got := layoutOf(c.before).ReplacedColumn(layoutOf(c.now), func(name string) bool { return name == "header" }); got != c.want {
+		var got string
+		for _, replaced := range layoutOf(c.before).Replacements(layoutOf(c.now), Origin()) {
+			got += replaced.Name
+		}
+		if got != c.want {
 			t.Errorf("from %q to %q: got %q, want %q", c.before, c.now, got, c.want)
 		}
 	}
@@ -74,5 +80,44 @@ func TestShapesAreBoundedAndBelongToOneTable(t *testing.T) {
 	other.Table++
 	if got := layout.Then(other); len(got.Shapes) != 1 {
 		t.Errorf("another table has inherited shapes: %v", got.Shapes)
+	}
+}
+
+func TestAnAddedColumnIsRememberedUntilTheOlderRowsAreSent(t *testing.T) {
+	mapped, unmapped := layoutOf("id payload body"), layoutOf("id payload body")
+	delete(unmapped.Read, "body")
+	stored := layoutOf("id payload").Advance(unmapped, Snapshot{Xmax: 100}).Advance(unmapped, Snapshot{Xmax: 200})
+	if got := stored.Replacements(mapped, Snapshot{Xmax: 150, Running: []int64{99}}); !slices.Equal(got, []Replacement{{"body", 100, true}}) {
+		t.Errorf("with an older row unsent: %v", got)
+	}
+	if got := stored.Replacements(mapped, Snapshot{Xmax: 100}); got != nil {
+		t.Errorf("with the older rows sent: %v", got)
+	}
+	if got := stored.Advance(mapped, Snapshot{Xmax: 300}).Replacements(mapped, Origin()); got != nil {
+		t.Errorf("once the column is relied on: %v", got)
+	}
+}
+
+func TestOnlyAChangeThatRewritesExplainsANewToastTable(t *testing.T) {
+	varchar := func(number int16, length int32) Column {
+		return Column{Number: number, Type: pgtype.VarcharOID, Modifier: length}
+	}
+	before := Layout{Shapes: []Shape{{varchar(1, 50), varchar(2, 50)}}, Toast: map[uint32]uint32{1: 10}}
+	for name, c := range map[string]struct {
+		shape    Shape
+		unlogged bool
+	}{
+		"no change":       {before.Shape(), true},
+		"dropped":         {Shape{varchar(1, 50)}, true},
+		"added":           {Shape{varchar(1, 50), varchar(3, 50)}, true},
+		"widened":         {Shape{varchar(1, 90), {Number: 2, Type: pgtype.TextOID, Modifier: -1}}, true},
+		"added, computed": {Shape{varchar(1, 50), varchar(4, 50)}, false},
+		"narrowed":        {Shape{varchar(1, 20)}, false},
+		"another type":    {Shape{{Number: 1, Type: pgtype.UUIDOID, Modifier: -1}}, false},
+	} {
+		now := Layout{Shapes: []Shape{c.shape}, Computed: []int16{2, 4}, Toast: map[uint32]uint32{1: 11}}
+		if got := before.MayHaveBeenUnlogged(now); got != c.unlogged {
+			t.Errorf("%s: got %v", name, got)
+		}
 	}
 }

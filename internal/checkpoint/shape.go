@@ -3,6 +3,8 @@ package checkpoint
 import (
 	"slices"
 
+	"github.com/jackc/pgx/v5/pgtype"
+
 	"github.com/outbox-relay/outbox-relay/internal/event"
 )
 
@@ -16,6 +18,15 @@ type Column struct {
 	Type      uint32 `json:"type"`
 	Modifier  int32  `json:"modifier"`
 	Generated bool   `json:"generated,omitempty"`
+}
+
+// holdsAsIs reports whether the column has its former type, or a wider text type, which takes no rewrite.
+func (c Column) holdsAsIs(former Column) bool {
+	isText := func(c Column) bool { return c.Type == pgtype.TextOID || c.Type == pgtype.VarcharOID }
+	if isText(c) && isText(former) {
+		return c.Modifier < 0 || former.Modifier >= 0 && c.Modifier >= former.Modifier
+	}
+	return c.Type == former.Type && c.Modifier == former.Modifier
 }
 
 func (s Shape) find(is func(Column) bool) (Column, bool) {

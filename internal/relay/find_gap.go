@@ -112,28 +112,47 @@ func tableGap(ctx context.Context, db postgres.Querier, t *table.Table, row *sto
 	if gap == nil || gap.Kind == checkpoint.GapTrackingLost || !t.Tracked || row.Snapshot.IsZero() {
 		return gap, nil
 	}
-	// A change of a column or the sequence waits for the writers, so it has done no harm if every row is sent.
-	if unsent, err := t.HasUnsent(ctx, db, row.Snapshot); !unsent {
+	// A change of a column or the sequence does no harm to the rows that are sent, or to those that came after it.
+	for _, replaced := range row.Layout.Replacements(t.Layout(), row.Snapshot) {
+		if harmed, err := t.UnsentPredateColumn(ctx, db, row.Snapshot, replaced); err != nil {
+			return nil, store.Explain(err, "look for a gap")
+		} else if harmed {
+			return replacedGap(t, replaced), nil
+		}
+	}
+	if !sequenceAltered(t, row) {
+		return nil, nil
+	}
+	if harmed, err := t.UnsentPredateSequence(ctx, db, row.Snapshot, row.Layout.Sequence); !harmed {
 		return nil, store.Explain(err, "look for a gap")
 	}
-	return gap, nil
+	return alteredGap(t), nil
 }
 
 // trackingGap compares the table's triggers, sequence and columns with those that the row has relied on.
 func trackingGap(t *table.Table, row *store.Checkpoint) *Gap {
-	switch replaced := t.ReplacedColumn(row.Layout); {
+	switch replaced := row.Layout.Replacements(t.Layout(), row.Snapshot); {
 	case !row.Guarded, !t.Tracked && !t.OnlySequenceUnfit():
 		return untrackedGap(t)
 	case !t.Tracked:
 		return gapf(checkpoint.GapSequenceAltered, "seq no longer gives the order of the rows (%v)", t.TrackingFault())
-	case replaced != "":
-		return gapf(checkpoint.GapColumnReplaced, "column %q of %s was replaced or added after unsent rows were written, so they may lack its values "+
-			"(--backfill publishes them as they are now, with a NULL payload as a tombstone)", replaced, t.Name)
+	case len(replaced) > 0:
+		return replacedGap(t, replaced[0])
 	case sequenceAltered(t, row):
-		return gapf(checkpoint.GapSequenceAltered, "the sequence of %s was altered, so seq may not give the order of the unsent rows", t.Name)
+		return alteredGap(t)
 	default:
 		return nil
 	}
+}
+
+func replacedGap(t *table.Table, replaced checkpoint.Replacement) *Gap {
+	return gapf(checkpoint.GapColumnReplaced, "column %q of %s was replaced or added after unsent rows were written, so they may lack its values "+
+		"(a config that does without the column still sends them; --backfill publishes them as they are now, with a NULL payload as a tombstone)",
+		replaced.Name, t.Name)
+}
+
+func alteredGap(t *table.Table) *Gap {
+	return gapf(checkpoint.GapSequenceAltered, "the sequence of %s was altered, so seq may not give the order of the unsent rows", t.Name)
 }
 
 // sequenceAltered also goes by the stored gap, for a row that had no layout when the sequence was found unfit.

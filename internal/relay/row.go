@@ -14,6 +14,7 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/monitor"
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
 	"github.com/outbox-relay/outbox-relay/internal/store"
+	"github.com/outbox-relay/outbox-relay/internal/table"
 )
 
 // hostname names this replica in the checkpoint row.
@@ -118,15 +119,16 @@ func (r *checkpointRow) saveLayout(ctx context.Context, now checkpoint.Layout) e
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	row := *r.stored
-	if row.Layout = row.Layout.Then(now); reflect.DeepEqual(row.Layout, r.stored.Layout) {
-		return nil
-	}
-	err := r.session.Do(ctx, func(ctx context.Context, conn *pgx.Conn) error {
-		return store.SaveLayout(ctx, conn, row.Name, row.Layout)
-	})
-	if err == nil {
+	return r.session.Do(ctx, func(ctx context.Context, conn *pgx.Conn) error {
+		snapshot, err := table.CurrentSnapshot(ctx, conn)
+		if row.Layout = row.Layout.Advance(now, snapshot); err != nil || reflect.DeepEqual(row.Layout, r.stored.Layout) {
+			return err
+		}
+		if err := store.SaveLayout(ctx, conn, row.Name, row.Layout); err != nil {
+			return err
+		}
 		r.stored = &row
 		r.writes++
-	}
-	return err
+		return nil
+	})
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
 	"github.com/outbox-relay/outbox-relay/internal/config"
 	"github.com/outbox-relay/outbox-relay/internal/replication"
 	"github.com/outbox-relay/outbox-relay/internal/store"
@@ -54,7 +55,7 @@ func (a *attempt) streamTracked(ctx context.Context) (detour, error) {
 		return detour{}, err
 	case a.slotUse.dropped.Swap(false):
 		return detour{reasonWALBudget, fmt.Sprintf("%v (%s), so it is let go until the relay has caught up", errOverBudget, a.cfg.Source.WALBudget)}, nil
-	case isGap && heals(a.table, row):
+	case isGap && gap.Kind != checkpoint.GapOlderShape && heals(a.table, row):
 		return detour{ReasonGap, gap.What + "; the table fills the gap"}, nil
 	case a.cfg.Source.Mode == config.ModeAuto && heals(a.table, row) &&
 		(errors.Is(err, replication.ErrRefused) || errors.Is(err, replication.ErrSlotInUse)):

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"time"
 
 	"github.com/jackc/pgerrcode"
@@ -42,9 +43,20 @@ func (t *Table) OldestUnsent(ctx context.Context, db postgres.Querier, confirmed
 }
 
 // HasUnsent reports whether there is a row that a confirmed snapshot does not see.
-func (t *Table) HasUnsent(ctx context.Context, db postgres.Querier, confirmed checkpoint.Snapshot) (unsent bool, err error) {
-	err = db.QueryRow(ctx, fmt.Sprintf("SELECT coalesce(max(%[1]s) >= $1, false) OR EXISTS (SELECT FROM %[2]s WHERE %[1]s = ANY ($2)) FROM %[2]s",
-		t.TxIDSQL(), t.SQL()), confirmed.Xmax, confirmed.Running).Scan(&unsent)
+func (t *Table) HasUnsent(ctx context.Context, db postgres.Querier, confirmed checkpoint.Snapshot) (bool, error) {
+	return t.mayHaveUnsent(ctx, db, confirmed, math.MaxInt64, Everything)
+}
+
+// unsentSample is how many rows mayHaveUnsent reads before it gives up.
+const unsentSample = 100_000
+
+// mayHaveUnsent is false only if no unsent row of a transaction below the given one meets the condition.
+func (t *Table) mayHaveUnsent(ctx context.Context, db postgres.Querier, confirmed checkpoint.Snapshot, below int64, condition string) (unsent bool, err error) {
+	first := func(unseen string) string {
+		return fmt.Sprintf("(SELECT %s AS meets FROM %s WHERE %s %s AND %[3]s < $3 ORDER BY %[3]s LIMIT %[5]d)", condition, t.SQL(), t.TxIDSQL(), unseen, unsentSample)
+	}
+	err = db.QueryRow(ctx, fmt.Sprintf(`SELECT EXISTS (SELECT FROM (SELECT meets, row_number() OVER () AS place FROM (%s UNION ALL %s) unsent) counted
+		WHERE meets OR place = %d)`, first(">= $1"), first("= ANY ($2)"), unsentSample), confirmed.Xmax, confirmed.Running, below).Scan(&unsent)
 	if err != nil {
 		return false, fmt.Errorf("look for unsent rows in %s: %w", t.Name, err)
 	}

@@ -21,9 +21,16 @@ func toastSQL(condition string) string {
 // mayBeUnloggedSQL holds unless a publication lists the table part by name, in which case Postgres refuses SET UNLOGGED.
 const mayBeUnloggedSQL = "NOT EXISTS (SELECT FROM pg_publication_rel WHERE prrelid = part.oid)"
 
+// computedSQL lists the columns of the table c that ADD COLUMN fills by a rewrite: those with an identity,
+// a stored expression, a domain's constraint or a volatile default. pg_depend omits built-in functions, so it reads the default's tree.
+const computedSQL = `(SELECT array_agg(attnum ORDER BY attnum) FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped AND (
+	attidentity <> '' OR attgenerated = 's' OR EXISTS (SELECT FROM pg_constraint WHERE contypid = atttypid) OR EXISTS (
+		SELECT FROM pg_attrdef, regexp_matches(adbin::text, 'funcid ([0-9]+)', 'g') called, pg_proc
+		WHERE adrelid = attrelid AND adnum = attnum AND pg_proc.oid = called[1]::oid AND provolatile = 'v')))`
+
 // Layout is what a position that is stored now assumes.
 func (t *Table) Layout() checkpoint.Layout {
-	layout := checkpoint.Layout{Database: t.database, Table: t.OID, Name: t.SQL(), Read: map[string]int16{}, Toast: t.toast}
+	layout := checkpoint.Layout{Database: t.database, Table: t.OID, Name: t.SQL(), Read: map[string]int16{}, Computed: t.computed, Toast: t.toast}
 	read := t.mapping.Columns()
 	if t.Tracked {
 		read = append(read, t.outbox.Columns.Seq, t.outbox.Columns.TxID)
@@ -32,6 +39,9 @@ func (t *Table) Layout() checkpoint.Layout {
 	for _, name := range read {
 		if column, found := t.Column(name); found {
 			layout.Read[name] = column.Number
+			if t.mapping.IsOptional(name) {
+				layout.Optional = append(layout.Optional, name)
+			}
 		}
 	}
 	shape := make(checkpoint.Shape, len(t.Columns))
@@ -40,11 +50,6 @@ func (t *Table) Layout() checkpoint.Layout {
 	}
 	layout.Shapes = []checkpoint.Shape{shape}
 	return layout
-}
-
-// ReplacedColumn names a column that is read and may not hold what older rows were written with, or is empty.
-func (t *Table) ReplacedColumn(stored checkpoint.Layout) string {
-	return stored.ReplacedColumn(t.Layout(), t.mapping.IsOptional)
 }
 
 // NameOf returns the name that a table has now, or the zero name if it is gone.
