@@ -5,8 +5,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/jackc/pgx/v5/pgtype"
-
 	"github.com/outbox-relay/outbox-relay/internal/event"
 )
 
@@ -100,7 +98,7 @@ func TestAnAddedColumnIsRememberedUntilTheOlderRowsAreSent(t *testing.T) {
 
 func TestOnlyAChangeThatRewritesExplainsANewToastTable(t *testing.T) {
 	varchar := func(number int16, length int32) Column {
-		return Column{Number: number, Type: pgtype.VarcharOID, Modifier: length}
+		return Column{Number: number, Type: varcharOID, Modifier: length}
 	}
 	before := Layout{Shapes: []Shape{{varchar(1, 50), varchar(2, 50)}}, Toast: map[uint32]uint32{1: 10}}
 	for name, c := range map[string]struct {
@@ -110,10 +108,10 @@ func TestOnlyAChangeThatRewritesExplainsANewToastTable(t *testing.T) {
 		"no change":       {before.Shape(), true},
 		"dropped":         {Shape{varchar(1, 50)}, true},
 		"added":           {Shape{varchar(1, 50), varchar(3, 50)}, true},
-		"widened":         {Shape{varchar(1, 90), {Number: 2, Type: pgtype.TextOID, Modifier: -1}}, true},
+		"widened":         {Shape{varchar(1, 90), {Number: 2, Type: textOID, Modifier: -1}}, true},
 		"added, computed": {Shape{varchar(1, 50), varchar(4, 50)}, false},
 		"narrowed":        {Shape{varchar(1, 20)}, false},
-		"another type":    {Shape{{Number: 1, Type: pgtype.UUIDOID, Modifier: -1}}, false},
+		"another type":    {Shape{{Number: 1, Type: 2950, Modifier: -1}}, false},
 	} {
 		now := Layout{Shapes: []Shape{c.shape}, Computed: []int16{2, 4}, Toast: map[uint32]uint32{1: 11}}
 		if got := before.MayHaveBeenUnlogged(now); got != c.unlogged {

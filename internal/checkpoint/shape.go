@@ -3,10 +3,11 @@ package checkpoint
 import (
 	"slices"
 
-	"github.com/jackc/pgx/v5/pgtype"
-
 	"github.com/outbox-relay/outbox-relay/internal/event"
 )
+
+// These are the OIDs of Postgres's own types.
+const textOID, varcharOID = 25, 1043
 
 // Shape is the columns that a table had at some time, in order.
 type Shape []Column
@@ -22,7 +23,7 @@ type Column struct {
 
 // holdsAsIs reports whether the column has its former type, or a wider text type, which takes no rewrite.
 func (c Column) holdsAsIs(former Column) bool {
-	isText := func(c Column) bool { return c.Type == pgtype.TextOID || c.Type == pgtype.VarcharOID }
+	isText := func(c Column) bool { return c.Type == textOID || c.Type == varcharOID }
 	if isText(c) && isText(former) {
 		return c.Modifier < 0 || former.Modifier >= 0 && c.Modifier >= former.Modifier
 	}
