@@ -22,6 +22,9 @@ func (r recoveryReport) WriteText(text *report.Text) {
 	} else {
 		text.Linef("The relay goes on without the events that it may have missed.")
 	}
+	if r.OrderGuessed {
+		text.Linef("The table does not prove the order of its rows, so the order in which they were published is a guess.")
+	}
 	if r.MayStopAgain {
 		text.Linef("The slot is kept, for the events that it can still give. If the relay stops again where the publication was missing, run recover once more.")
 	}

@@ -87,8 +87,8 @@ func (s *streamer) round(ctx context.Context, last bool) error {
 	// The safe LSN was read first, so an unchanged fingerprint here vouches for all of the stream before it.
 	saved, err := s.row.saveIf(ctx, store.FingerprintIs(s.publication.FingerprintSQL()), func(row *store.Checkpoint) {
 		row.LSN = next.LSN
-		if seen := next.Confirmed; seen != nil && s.table.Tracked && seen.Snapshot.Covers(row.Snapshot) {
-			row.Snapshot, row.HighSeq = seen.Snapshot, seen.HighSeq
+		if seen := next.Confirmed; seen != nil && s.table.Tracked && !s.draining() && seen.Snapshot.Covers(row.Snapshot) {
+			row.Snapshot, row.HighSeq = seen.Snapshot, max(row.HighSeq, seen.HighSeq)
 		}
 	})
 	switch {
@@ -96,7 +96,7 @@ func (s *streamer) round(ctx context.Context, last bool) error {
 		return err
 	case !saved:
 		return publicationGap()
-	case !last && (row.Reason != ReasonUnreadable || next.LSN > row.LSN):
+	case !last && !s.draining() && (row.Reason != ReasonUnreadable || next.LSN > row.LSN):
 		s.working()
 		if err := s.announce(ctx, monitor.ModeWAL, "", ""); err != nil {
 			return err

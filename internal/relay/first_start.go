@@ -84,8 +84,13 @@ func (a *attempt) chooseBackfill(ctx context.Context) (string, error) {
 }
 
 // begin stores a row that owes the backfill and all that comes later: from the slot, if there is one to go on from.
-func (a *attempt) begin(ctx context.Context, backfill string, from *replication.Slot) (err error) {
-	fresh := store.Checkpoint{Name: a.cfg.Name, Table: a.table.OID, SystemID: a.server.SystemID, Backfill: backfill, Guarded: true}
+func (a *attempt) begin(ctx context.Context, backfill string, from *replication.Slot) error {
+	return a.beginWith(ctx, store.Checkpoint{Backfill: backfill}, from)
+}
+
+// beginWith is begin for a row that has its backfill filled in.
+func (a *attempt) beginWith(ctx context.Context, fresh store.Checkpoint, from *replication.Slot) (err error) {
+	fresh.Name, fresh.Table, fresh.SystemID, fresh.Guarded = a.cfg.Name, a.table.OID, a.server.SystemID, true
 	fresh.NewGeneration()
 	if err := a.waiveRemoved(ctx); err != nil {
 		return err
@@ -96,13 +101,16 @@ func (a *attempt) begin(ctx context.Context, backfill string, from *replication.
 		fresh.Fingerprint, err = a.ensurePublication(ctx)
 	case a.table.Tracked:
 		err = a.beginAtSnapshot(ctx, &fresh)
-	case backfill != table.Everything:
+	case fresh.Backfill != table.Everything:
 		err = a.beginBeforeSlot(ctx, &fresh)
 	}
 	if err == nil {
 		err = a.row.save(ctx, func(row *store.Checkpoint) {
 			fresh.Mode = monitor.ModeConnecting
 			fresh.Slot, fresh.SlotOwned, fresh.Layout = row.Slot, row.SlotOwned, row.Layout
+			if row.Table == fresh.Table && row.SystemID == fresh.SystemID {
+				fresh.HighSeq = max(fresh.HighSeq, row.HighSeq)
+			}
 			*row = fresh
 		})
 	}

@@ -14,7 +14,7 @@ import (
 // or once a tracked table no longer needs the slot.
 func (a *attempt) followPlain(ctx context.Context) error {
 	if row := a.row.get(); row.Backfill != "" {
-		if err := a.backfill(ctx, a.listing, row.Backfill); err != nil {
+		if err := a.backfillPlain(ctx, row); err != nil {
 			return err
 		}
 		if err := a.row.save(ctx, func(row *store.Checkpoint) { row.Backfill, row.ScanTo = "", checkpoint.Snapshot{} }); err != nil {
@@ -26,6 +26,21 @@ func (a *attempt) followPlain(ctx context.Context) error {
 		return nil
 	}
 	return a.stream(ctx)
+}
+
+// backfillPlain publishes the backfill at its place among the slot's events.
+func (a *attempt) backfillPlain(ctx context.Context, row *store.Checkpoint) error {
+	condition := row.Backfill
+	switch {
+	case a.listing != nil:
+	case condition == afterFormerTable:
+		if err := a.drainFormerTable(ctx); err != nil {
+			return err
+		}
+	case !row.ScanTo.IsZero() && row.ScanProgress != store.FromStart:
+		condition = a.table.AsListedSQL(condition, row.ScanTo, row.ScanProgress)
+	}
+	return a.backfill(ctx, a.listing, condition)
 }
 
 func (a *attempt) checkSlotReadable() error {
@@ -82,6 +97,9 @@ func (a *attempt) stepIn(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	a.listing, err = reader.List(ctx, backfill, created.exported)
-	return err
+	if a.listing, err = reader.List(ctx, backfill, created.exported); err != nil {
+		return err
+	}
+	// A backfill keeps no progress, so that field holds its number of rows, by which a later attempt finds the same ones.
+	return a.row.save(ctx, func(row *store.Checkpoint) { row.ScanProgress = a.listing.Total })
 }

@@ -111,16 +111,17 @@ func (p *poller) poll(ctx context.Context) error {
 
 // advanceInOrder is advance, once it is sure that seq gives the rows' order.
 func (p *poller) advanceInOrder(ctx context.Context, to frontier) (found bool, err error) {
-	if err := p.checkOrder(ctx, to); err != nil {
+	if to.highSeq, err = p.checkOrder(ctx, to); err != nil {
 		return false, err
 	}
 	return p.advance(ctx, to)
 }
 
 // checkOrder is the first read of each poll, so it is the one that waits for a migration's lock.
-func (p *poller) checkOrder(ctx context.Context, to frontier) error {
-	return beside(ctx, func(ctx context.Context) error {
-		return p.reader.CheckOrder(ctx, p.snapshot, to.snapshot, to.highSeq)
+func (p *poller) checkOrder(ctx context.Context, to frontier) (highSeq int64, err error) {
+	err = beside(ctx, func(ctx context.Context) (err error) {
+		highSeq, err = p.reader.CheckOrder(ctx, p.snapshot, to.snapshot, to.highSeq)
+		return err
 	}, func(ctx context.Context) error {
 		if retry.Sleep(ctx, currentWithin) == nil {
 			p.state.SetWaiting(monitor.OnTable, "table "+p.table.Name.String()+", which is locked or slow to read")
@@ -129,4 +130,5 @@ func (p *poller) checkOrder(ctx context.Context, to frontier) error {
 		}
 		return nil
 	})
+	return highSeq, err
 }

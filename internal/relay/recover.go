@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 
+	"github.com/jackc/pgx/v5"
+
 	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
 	"github.com/outbox-relay/outbox-relay/internal/config"
 	"github.com/outbox-relay/outbox-relay/internal/monitor"
@@ -22,6 +24,8 @@ type Recovery struct {
 	Events uint64 `json:"events"`
 	// MayStopAgain is set if a slot was kept for the events that come before a place where it cannot be read.
 	MayStopAgain bool `json:"may_stop_again,omitempty"`
+	// OrderGuessed is set if the table does not prove the order in which its rows were published.
+	OrderGuessed bool `json:"order_guessed,omitempty"`
 }
 
 // Recover takes a relay past a gap: by publishing what the table holds, or without it. The decision is stored first,
@@ -36,8 +40,7 @@ func Recover(ctx context.Context, cfg *config.Config, backfill bool) (recovery R
 			return err
 		}
 		ended, recovery.Gap = a, gap.What
-		recovery.MayStopAgain, err = a.decide(ctx, gap, backfill)
-		return err
+		return a.decide(ctx, gap, backfill, &recovery)
 	}, true)
 	if ended != nil {
 		recovery.Events = ended.out.events
@@ -64,17 +67,19 @@ func (a *attempt) gapToRecover(ctx context.Context) (*Gap, error) {
 	}
 }
 
-// decide stores what the relay owes from now on. It reports whether the slot that it keeps was made for another publication.
-func (a *attempt) decide(ctx context.Context, gap *Gap, backfill bool) (mayStopAgain bool, err error) {
+// decide stores what the relay owes from now on. It notes in recovery what the operator should know of that.
+func (a *attempt) decide(ctx context.Context, gap *Gap, backfill bool, recovery *Recovery) error {
 	row := a.row.get()
 	sameTable := a.proven() && row.Table == a.table.OID
 	if sameTable && gap.Kind == checkpoint.GapRestored {
-		return false, a.decideRestored(ctx, backfill)
+		return a.decideRestored(ctx, backfill, recovery)
 	}
 	reordered := sameTable && backfill && a.orderInDoubt(gap)
 	if reordered {
-		if err := a.rewrite(ctx, a.reorder); err != nil {
-			return false, err
+		unsound := gap.Kind == checkpoint.GapSequenceRewound || sawUnfitSequence(row)
+		recovery.OrderGuessed = !a.table.TimesStatements()
+		if err := a.rewrite(ctx, func(ctx context.Context, tx pgx.Tx) error { return a.reorder(ctx, tx, unsound) }); err != nil {
+			return err
 		}
 	}
 	kept, err := a.salvageSlot(ctx, gap)
@@ -85,20 +90,37 @@ func (a *attempt) decide(ctx context.Context, gap *Gap, backfill bool) (mayStopA
 		err = a.row.saveLayout(ctx, checkpoint.Layout{})
 	}
 	if err != nil {
-		return false, err
+		return err
 	}
 	switch {
+	case !backfill && kept != nil && row.Table == a.table.OID:
+		err = a.beginWith(ctx, backfillUnderWay(row, gap), kept)
 	case !backfill:
 		// With no slot, going on from now skips rows of a tracked table that are there to be had, but so the operator has chosen.
 		err = a.begin(ctx, "", kept)
 	case !sameTable:
-		err = a.begin(ctx, table.Everything, kept)
+		recovery.OrderGuessed = !a.table.HoldsOrder()
+		owed := table.Everything
+		if kept != nil && (row.Table != a.table.OID || row.Backfill == afterFormerTable) {
+			owed = afterFormerTable
+		}
+		err = a.begin(ctx, owed, kept)
 	case kept != nil:
 		err = a.begin(ctx, "NOT "+a.table.SeenSQL(row.Snapshot), kept)
 	default:
 		err = a.leaveSlot(ctx, reordered || gap.Kind == checkpoint.GapCopied)
 	}
-	return kept != nil && !replication.SamePublication(row.Fingerprint, a.row.get().Fingerprint), err
+	recovery.MayStopAgain = kept != nil && !replication.SamePublication(row.Fingerprint, a.row.get().Fingerprint)
+	return err
+}
+
+// backfillUnderWay is what a row still owes of a backfill, which is no part of the loss that the operator accepts.
+func backfillUnderWay(row *store.Checkpoint, gap *Gap) store.Checkpoint {
+	owed := store.Checkpoint{Backfill: row.Backfill}
+	if row.Backfill != "" && gap.Kind != checkpoint.GapRestored {
+		owed.ScanTo, owed.ScanProgress = row.ScanTo, row.ScanProgress
+	}
+	return owed
 }
 
 // waiveLosses accepts what has happened to the triggers and the partitions. The row keeps its word of the gap.

@@ -21,8 +21,14 @@ func (a *attempt) orderInDoubt(gap *Gap) bool {
 	return altered && !a.table.PublishesSeq() || gap.Kind == checkpoint.GapSequenceRewound
 }
 
+// sawUnfitSequence reports whether a relay has stopped at a sequence with a cache, or one that counts down or cycles.
+// Its layout then names no version of the sequence.
+func sawUnfitSequence(row *store.Checkpoint) bool {
+	return row.GapKind == checkpoint.GapSequenceAltered && row.Layout.Sequence.Xmin == 0
+}
+
 // reorder renumbers the rows that any relay on the table has yet to send, and so mends the order for all of them.
-func (a *attempt) reorder(ctx context.Context, tx pgx.Tx) error {
+func (a *attempt) reorder(ctx context.Context, tx pgx.Tx, unsound bool) error {
 	rows, err := store.LoadAll(ctx, tx, a.table.OID)
 	if err != nil {
 		return err
@@ -36,7 +42,7 @@ func (a *attempt) reorder(ctx context.Context, tx pgx.Tx) error {
 			confirmed = confirmed.Intersect(row.ScanTo)
 		}
 	}
-	if err := a.table.Reorder(ctx, tx, confirmed); err != nil {
+	if err := a.table.Reorder(ctx, tx, confirmed, unsound); err != nil {
 		return err
 	}
 	return store.TrustSequence(ctx, tx, a.table.OID, a.table.Sequence)
@@ -64,11 +70,16 @@ func (a *attempt) rewrite(ctx context.Context, change func(context.Context, pgx.
 }
 
 // decideRestored is decide for a tracked table in another cluster.
-func (a *attempt) decideRestored(ctx context.Context, backfill bool) error {
+func (a *attempt) decideRestored(ctx context.Context, backfill bool, recovery *Recovery) error {
 	if err := a.waiveRemoved(ctx); err != nil {
 		return err
 	}
-	switch err := a.rewrite(ctx, a.restartPositions); {
+	err := a.rewrite(ctx, func(ctx context.Context, tx pgx.Tx) error {
+		guessed, err := a.restartPositions(ctx, tx)
+		recovery.OrderGuessed = backfill && guessed
+		return err
+	})
+	switch {
 	case err != nil:
 		return err
 	case backfill:
@@ -79,29 +90,34 @@ func (a *attempt) decideRestored(ctx context.Context, backfill bool) error {
 }
 
 // restartPositions relabels the rows of a restored table, whose old transaction ids overlap the new cluster's.
-func (a *attempt) restartPositions(ctx context.Context, tx pgx.Tx) error {
+// It reports whether their order is a guess.
+func (a *attempt) restartPositions(ctx context.Context, tx pgx.Tx) (guessed bool, err error) {
 	rows, err := store.LoadAll(ctx, tx, a.table.OID)
 	if err != nil {
-		return err
+		return false, err
 	}
-	sent, highSeq := []string{"true"}, int64(0)
+	newcomers, err := a.table.FindNewcomers(ctx, tx)
+	if err != nil {
+		return false, err
+	}
+	sent, highSeq := []string{newcomers.NoneSQL()}, int64(0)
 	for _, row := range rows {
 		sent, highSeq = append(sent, a.table.SentSQL(row.Snapshot, row.HighSeq)), max(highSeq, row.HighSeq)
 		restart(row, a.server.SystemID)
 		if _, err := store.Save(ctx, tx, row, store.Always); err != nil {
-			return err
+			return false, err
 		}
 		if err := store.TrustGuards(ctx, tx, row.Name, row.Table); err != nil {
-			return err
+			return false, err
 		}
 		if err := store.SaveLayout(ctx, tx, row.Name, checkpoint.Layout{}); err != nil {
-			return err
+			return false, err
 		}
 	}
-	if err := a.table.MendSequence(ctx, tx, highSeq); err != nil {
-		return err
+	if guessed, err = a.table.MendSequence(ctx, tx, newcomers, highSeq); err != nil {
+		return false, err
 	}
-	return a.table.Relabel(ctx, tx, strings.Join(sent, " AND "))
+	return guessed, a.table.Relabel(ctx, tx, strings.Join(sent, " AND "))
 }
 
 // restart sets a row to owe what Relabel marks as unsent. One with no snapshot yet also owes rows that predate the tracking.

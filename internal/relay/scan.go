@@ -78,13 +78,14 @@ func (s *scanner) advance(ctx context.Context, to frontier) (found bool, err err
 		}
 	}
 	if err == nil {
-		s.frontier = to
+		s.frontier = frontier{to.snapshot, max(s.highSeq, to.highSeq)}
 	}
 	return scan.Total > 0, err
 }
 
+// storeIn never lowers the bound on seq, which covers the rows from before a restart of the sequence too.
 func (f frontier) storeIn(row *store.Checkpoint) {
-	row.Snapshot, row.HighSeq, row.ScanTo, row.Backfill = f.snapshot, f.highSeq, checkpoint.Snapshot{}, ""
+	row.Snapshot, row.HighSeq, row.ScanTo, row.Backfill = f.snapshot, max(row.HighSeq, f.highSeq), checkpoint.Snapshot{}, ""
 }
 
 // settle stores the frontier, if the row still shows a scan that has finished.

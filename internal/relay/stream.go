@@ -20,12 +20,16 @@ type streamer struct {
 	in *replication.Stream
 	// shapes has the relations whose inserts are events.
 	shapes map[uint32]*shape
+	// drainTo is set for a stream that only drains what comes before a backfill, and is where it ends at the latest.
+	drainTo event.LSN
 	keeper
 }
 
 // stream relays the slot from the stored LSN. It returns nil after an orderly stop,
 // or once it has confirmed the first snapshot of a tracked table.
-func (a *attempt) stream(ctx context.Context) error {
+func (a *attempt) stream(ctx context.Context) error { return a.streamUntil(ctx, 0) }
+
+func (a *attempt) streamUntil(ctx context.Context, drainTo event.LSN) error {
 	a.closeReader()
 	// The stream acknowledges the stored LSN at once, and a synchronous standby may not have that write yet.
 	if err := a.row.touch(ctx); err != nil {
@@ -34,7 +38,7 @@ func (a *attempt) stream(ctx context.Context) error {
 	// The first reading of the server lifts this, if it has no synchronous standby.
 	a.out.AwaitStandby(true)
 	row := a.row.get()
-	s := &streamer{attempt: a, shapes: map[uint32]*shape{}, keeper: keeper{watermark: checkpoint.NewWatermark(row.LSN)}}
+	s := &streamer{attempt: a, shapes: map[uint32]*shape{}, drainTo: drainTo, keeper: keeper{watermark: checkpoint.NewWatermark(row.LSN)}}
 	ctx, done := a.slotUse.begin(ctx)
 	defer done()
 	if err := a.whenSlotIsFree(ctx, func() error { return s.open(ctx, row) }); err != nil {
@@ -43,7 +47,7 @@ func (a *attempt) stream(ctx context.Context) error {
 	defer s.in.Close()
 	defer context.AfterFunc(a.stopping, s.in.Finish)()
 	// A slot that could not be read may well fail again at the same place.
-	if row.Reason != ReasonUnreadable {
+	if row.Reason != ReasonUnreadable && !s.draining() {
 		if err := a.announce(ctx, monitor.ModeWAL, "", ""); err != nil {
 			return err
 		}
@@ -145,6 +149,9 @@ func (s *streamer) read(ctx context.Context, position event.Position) error {
 		case decode.Relation:
 			err = s.bind(ctx, &message)
 		case decode.Other:
+		}
+		if err == nil && s.draining() {
+			err = s.checkDrained(ctx, &message)
 		}
 		if err != nil {
 			return err

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/jackc/pgerrcode"
@@ -19,23 +20,29 @@ import (
 var ErrRewound = errors.New("the sequence was set back")
 
 // CheckOrder fails with ErrRewound if the rows between two snapshots were numbered on both sides of a setval, which
-// the catalog does not show. Then one of them is above highSeq or, once the sequence has caught up, two have one number.
-func (r *Reader) CheckOrder(ctx context.Context, from, to checkpoint.Snapshot, highSeq int64) error {
+// the catalog does not show. It returns highSeq, raised if need be to a bound on those rows.
+func (r *Reader) CheckOrder(ctx context.Context, from, to checkpoint.Snapshot, highSeq int64) (int64, error) {
 	if from.Covers(to) {
-		return nil
+		return highSeq, nil
 	}
 	t := r.table
-	// From Postgres 18, a sequence that the role may not read looks unused.
-	results, err := r.conn.PgConn().Exec(ctx, t.beginReadingSQL()+fmt.Sprintf(`SELECT FROM (%s OFFSET 0) keys
-		HAVING max(seq) > %d AND has_sequence_privilege(%d::oid, 'SELECT, USAGE') OR count(DISTINCT seq) < count(*); COMMIT`,
-		betweenSQL(t.keysSQL(), from, to), highSeq, t.Sequence)).ReadAll()
+	results, err := r.conn.PgConn().Exec(ctx, t.beginReadingSQL()+t.rewoundSQL(from, to, highSeq)+"; COMMIT").ReadAll()
 	if err != nil {
-		return r.explain(err)
+		return 0, r.explain(err)
 	}
-	if results[len(results)-2].CommandTag.RowsAffected() > 0 {
-		return fmt.Errorf("%w, so column %q of %s does not give the order of the unsent rows", ErrRewound, t.outbox.Columns.Seq, t.Name)
+	answer := results[len(results)-2].Rows[0]
+	if string(answer[0]) == "t" {
+		return 0, fmt.Errorf("%w, so column %q of %s does not give the order of the unsent rows", ErrRewound, t.outbox.Columns.Seq, t.Name)
 	}
-	return nil
+	return strconv.ParseInt(string(answer[1]), 10, 64)
+}
+
+// rewoundSQL selects whether the sequence was set back among the rows between two snapshots, and a bound on their seq.
+// If it was, one of them is above highSeq or, once the sequence has caught up, two have one number.
+// A highSeq of zero says nothing: the sequence has handed out no number since it was set.
+func (t *Table) rewoundSQL(from, to checkpoint.Snapshot, highSeq int64) string {
+	return fmt.Sprintf(`SELECT (max(seq) > nullif(%[2]d, 0) OR count(DISTINCT seq) < count(*)) IS TRUE, greatest(max(seq), %[2]d)
+		FROM (%[1]s OFFSET 0) keys`, betweenSQL(t.keysSQL(), from, to), highSeq)
 }
 
 // PublishesSeq reports whether seq is part of the records.
@@ -43,35 +50,37 @@ func (t *Table) PublishesSeq() bool {
 	return slices.Contains(t.mapping.Columns(), t.outbox.Columns.Seq)
 }
 
-// Reorder gives the rows that a snapshot does not see new numbers, in the best order that the table holds without seq.
-func (t *Table) Reorder(ctx context.Context, tx pgx.Tx, confirmed checkpoint.Snapshot) error {
+// TimesStatements reports whether created_at gives the order of the rows. The time of the statement comes after
+// the writer has locked its aggregate. That of the transaction may not.
+func (t *Table) TimesStatements() bool {
+	created, _ := t.Column(t.outbox.Columns.CreatedAt)
+	return strings.HasSuffix(created.Default, "_timestamp()") && !strings.HasPrefix(created.Default, "transaction")
+}
+
+// Reorder gives the rows that a snapshot does not see new numbers, in the order of their time. Without one it goes
+// by txid, which is a worse guess than a sound seq, so it then changes nothing unless seq is known or found to be unsound.
+func (t *Table) Reorder(ctx context.Context, tx pgx.Tx, confirmed checkpoint.Snapshot, unsound bool) error {
 	order := t.TxIDSQL() + ", " + t.SeqSQL()
-	// The time of the statement comes after the writer has locked its aggregate. That of the transaction may not.
-	if created, _ := t.Column(t.outbox.Columns.CreatedAt); strings.HasSuffix(created.Default, "_timestamp()") && !strings.HasPrefix(created.Default, "transaction") {
+	if t.TimesStatements() {
 		order = t.CreatedSQL() + ", " + order
+	} else if !unsound {
+		if rewound, err := t.rewound(ctx, tx, confirmed); err != nil || !rewound {
+			return err
+		}
 	}
 	return t.renumber(ctx, tx, "NOT "+t.SeenSQL(confirmed), order, 0)
 }
 
-// MendSequence makes up for a restore that left out the sequence's value. The rows that were written since then
-// would pass for sent, or come before older ones, so they get numbers above highSeq and above every restored row.
-func (t *Table) MendSequence(ctx context.Context, tx pgx.Tx, highSeq int64) error {
-	var current int64
-	if err := tx.QueryRow(ctx, "SELECT pg_current_xact_id()::text::bigint").Scan(&current); err != nil {
-		return err
+func (t *Table) rewound(ctx context.Context, tx pgx.Tx, confirmed checkpoint.Snapshot) (rewound bool, err error) {
+	var highSeq int64
+	now, err := CurrentSnapshot(ctx, tx)
+	if err == nil {
+		err = tx.QueryRow(ctx, "SELECT "+t.HighSeqSQL()).Scan(&highSeq)
 	}
-	// A row's own transaction began after the table was made here, and wrote the row itself or in a subtransaction.
-	// The restore has written rows of many transactions at once, or of ones outside that range.
-	native := fmt.Sprintf(`%[1]s IN (SELECT min(%[1]s) FROM %[2]s GROUP BY age(xmin) HAVING min(%[1]s) = max(%[1]s) AND min(%[1]s) BETWEEN
-		(SELECT %[3]d - max(age(xmin)) FROM pg_depend WHERE refclassid = 'pg_class'::regclass AND refobjid = %[4]d) AND %[3]d - age(xmin))`,
-		t.TxIDSQL(), t.SQL(), current, t.OID)
-	var behind bool
-	err := tx.QueryRow(ctx, fmt.Sprintf(`SELECT coalesce(min(seq) FILTER (WHERE native), %s + 1) <= greatest(max(seq) FILTER (WHERE NOT native), %d)
-		FROM (SELECT %s AS seq, %s AS native FROM %s) rows`, t.HighSeqSQL(), highSeq, t.SeqSQL(), native, t.SQL())).Scan(&behind)
-	if err != nil || !behind {
-		return t.explainRewrite(err)
+	if err == nil {
+		err = tx.QueryRow(ctx, t.rewoundSQL(confirmed, now, highSeq)).Scan(&rewound, nil)
 	}
-	return t.renumber(ctx, tx, native, t.SeqSQL(), highSeq)
+	return rewound, err
 }
 
 // renumber gives the rows that meet the condition numbers above all others and above floor, and has the sequence go on

@@ -123,6 +123,7 @@ func (t *Table) SeqSQL() string { return postgres.Identifier(t.outbox.Columns.Se
 func (t *Table) TxIDSQL() string { return postgres.Identifier(t.outbox.Columns.TxID) }
 
 // HighSeqSQL gives the last seq that was handed out. Read after a snapshot, it bounds the seq of every row in it.
+// It is zero after RESTART, or setval with false, until the next number is handed out.
 func (t *Table) HighSeqSQL() string {
 	if !t.Tracked {
 		return "0::bigint"
