@@ -94,6 +94,7 @@ func (r *relay) attempt(stopping context.Context, prepare func(*attempt, context
 	}, a.watch)
 	if gap, ok := errors.AsType[*Gap](err); ok {
 		a.recordGap(ctx, gap)
+		a.noteUnfitSequence(ctx, gap)
 	}
 	return err
 }

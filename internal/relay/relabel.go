@@ -27,6 +27,20 @@ func sawUnfitSequence(row *store.Checkpoint) bool {
 	return row.GapKind == checkpoint.GapSequenceAltered && row.Layout.Sequence.Xmin == 0
 }
 
+// noteUnfitSequence leaves word for sawUnfitSequence, as the catalog shows nothing once the sequence is repaired.
+// The next attempt makes up for a failure.
+func (a *attempt) noteUnfitSequence(ctx context.Context, gap *Gap) {
+	if gap.Kind != checkpoint.GapSequenceAltered || !a.table.OnlySequenceUnfit() {
+		return
+	}
+	if layout := a.row.get().Layout; layout.Sequence.Xmin != 0 {
+		layout.Sequence.Xmin = 0
+		_ = a.session.Do(ctx, func(ctx context.Context, conn *pgx.Conn) error {
+			return store.SaveLayout(ctx, conn, a.cfg.Name, layout)
+		})
+	}
+}
+
 // reorder renumbers the rows that any relay on the table has yet to send, and so mends the order for all of them.
 func (a *attempt) reorder(ctx context.Context, tx pgx.Tx, unsound bool) error {
 	rows, err := store.LoadAll(ctx, tx, a.table.OID)

@@ -148,6 +148,18 @@ func TestWithoutATimeRecoverOrdersARestartedSeqByTxid(t *testing.T) {
 	f.assertRecoversByAGuess()
 }
 
+func TestWithoutATimeRecoverOrdersACachedSeqByTxid(t *testing.T) {
+	t.Parallel()
+	f := setupUntimed(t)
+	f.db.Exec("ALTER SEQUENCE outbox_seq_seq CACHE 20")
+	f.insertInTurn(6)
+	relay := f.launch()
+	relay.WaitLog("stopped at a gap", "has a cache")
+	relay.Stop()
+	f.mustRun("init", "--track")
+	f.assertRecoversByAGuess()
+}
+
 func TestAReplacedTablesEventsComeBeforeTheBackfill(t *testing.T) {
 	t.Parallel()
 	for name, published := range map[string]bool{"left out": false, "published later": true} {
