@@ -41,7 +41,7 @@ func (t *throttles) note(addr string, wait time.Duration) {
 	}
 	if wait >= time.Second {
 		t.reminders.Interval = time.Minute
-		t.reminders.Do(func() { slog.Warn("a Kafka quota has throttled requests", "broker", addr, "pause", wait) })
+		t.reminders.Do(func() { slog.Info("a Kafka quota has throttled requests", "broker", addr, "pause", wait) })
 	}
 	if until := time.Now().Add(min(wait, longestThrottle)); until.After(t.until[addr]) {
 		t.until[addr] = until

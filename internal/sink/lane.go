@@ -147,11 +147,13 @@ func (s *Sink) batchLimit(l *lane) int {
 }
 
 // replaceFirst puts other batches, or none, in the place of the lane's first.
-func (s *Sink) replaceFirst(l *lane, with ...*batch.Batch) {
+func (s *Sink) replaceFirst(l *lane, with ...*batch.Batch) { s.takeFirst(l, with...).Release() }
+
+// takeFirst is replaceFirst for a caller that still needs the batch.
+func (s *Sink) takeFirst(l *lane, with ...*batch.Batch) *batch.Batch {
 	old := l.batches[0]
 	l.closeFirst()
 	s.buffered -= old.Footprint()
-	old.Release()
 	for _, b := range with {
 		s.buffered += b.Footprint()
 	}
@@ -160,6 +162,7 @@ func (s *Sink) replaceFirst(l *lane, with ...*batch.Batch) {
 	if len(l.batches) == 0 {
 		delete(s.busy, l)
 	}
+	return old
 }
 
 // regroupFirst rebuilds the lane's first batch from the records that keep accepts, at most perBatch to a batch.

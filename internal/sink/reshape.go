@@ -1,20 +1,12 @@
 package sink
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"time"
 
-	"github.com/outbox-relay/outbox-relay/internal/event"
+	"github.com/outbox-relay/outbox-relay/internal/batch"
 )
-
-// queued is a record taken back out of its batch.
-type queued struct {
-	record    event.Record
-	ordinal   uint64
-	committed int64
-}
 
 // reshape gives a topic count lanes, none if it is gone, and places all its queued records afresh, in order.
 // While a batch is in flight it only stops the topic, and the next refresh tries again.
@@ -32,15 +24,15 @@ func (s *Sink) reshape(t *topic, count, keyed int) error {
 		// The new lanes start at sequence 0.
 		s.producer = nil
 	}
-	records := s.drain(append(t.lanes, t.unplaced))
+	queues := s.empty(append(t.lanes, t.unplaced))
 	t.lanes, t.keyed, t.placing = nil, keyed, count > 0
 	t.growTo(count)
 	if t.placing {
 		t.refusedSince = time.Time{}
 	}
-	for i := range records {
-		if r := &records[i]; !s.divert(&r.record, r.ordinal, r.committed) {
-			s.place(t, &r.record, r.ordinal, r.committed)
+	for entry, record := range batch.Drain(t.name, queues) {
+		if !s.divert(record, entry.Ordinal, entry.Committed) {
+			s.place(t, record, entry.Ordinal, entry.Committed)
 		}
 	}
 	return nil
@@ -52,16 +44,13 @@ func (t *topic) growTo(count int) {
 	}
 }
 
-func (s *Sink) drain(lanes []*lane) []queued {
-	var records []queued
-	for _, l := range lanes {
+// empty takes the batches out of the lanes.
+func (s *Sink) empty(lanes []*lane) [][]*batch.Batch {
+	queues := make([][]*batch.Batch, len(lanes))
+	for i, l := range lanes {
 		for len(l.batches) > 0 {
-			for entry, record := range l.batches[0].Records(l.topic.name) {
-				records = append(records, queued{record.Clone(), entry.Ordinal, entry.Committed})
-			}
-			s.replaceFirst(l)
+			queues[i] = append(queues[i], s.takeFirst(l))
 		}
 	}
-	slices.SortFunc(records, func(a, b queued) int { return cmp.Compare(a.ordinal, b.ordinal) })
-	return records
+	return queues
 }

@@ -119,8 +119,12 @@ func TestDoctorOnAnUnfitServer(t *testing.T) {
 	f.insertIn(open, 1, "order-7")
 	f.db.Exec("DO $$ BEGIN FOR i IN 0..100000 LOOP PERFORM pg_current_xact_id(); COMMIT; END LOOP; END $$")
 	f.assertDiagnosis(1, "fail streaming: wal_level = logical", "fail streaming: REPLICATION", "fail streaming: synchronous_standby_names",
-		"fail senders: max_wal_senders = 4", "fail slot: max_replication_slots = 4", "warn transactions: of role postgres", "ok kafka: ")
+		"fail senders: max_wal_senders = 4", "fail slot: max_replication_slots = 4", "warn transactions: of role postgres", "ok kafka: ",
+		"fail settings: synchronous_standby_names")
 	bed.Must(t, open.Rollback(context.Background()))
+	server.Configure(bed.Settings{"synchronous_standby_names": ""})
+	server.Reload()
+	f.db.Await("SELECT current_setting('synchronous_standby_names') = ''")
 
 	// A tracked table can be polled, so the same faults only warn.
 	f.config = owner

@@ -37,6 +37,11 @@ func (f *fixture) addSynchronousStandby() *bed.Postgres {
 	standby := primary.StartStandby("standby", nil)
 	primary.Configure(bed.Settings{"synchronous_standby_names": "standby"})
 	primary.Reload()
+	// The standby stops before the database is dropped, which would wait for it.
+	f.t.Cleanup(func() {
+		primary.Configure(bed.Settings{"synchronous_standby_names": ""})
+		primary.Reload()
+	})
 	f.db.Await("SELECT EXISTS (SELECT FROM pg_stat_replication WHERE sync_state = 'sync')")
 	return standby
 }
