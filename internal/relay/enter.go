@@ -71,7 +71,7 @@ func (p *poller) abandonTry(cancel context.CancelFunc) {
 func (p *poller) enter(ctx context.Context, slot newSlot, seen checkpoint.Snapshot) error {
 	highSeq, err := p.awaitVisible(ctx, seen)
 	if err == nil {
-		_, err = p.advanceInOrder(ctx, frontier{seen, highSeq})
+		_, err = p.advance(ctx, frontier{seen, highSeq})
 	}
 	if err != nil {
 		return err

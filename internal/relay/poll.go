@@ -97,7 +97,7 @@ func (p *poller) poll(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	found, err := p.advanceInOrder(ctx, frontier{now, highSeq})
+	found, err := p.advance(ctx, frontier{now, highSeq})
 	if err == nil && !found {
 		err = p.settle(ctx)
 	}
@@ -107,28 +107,4 @@ func (p *poller) poll(ctx context.Context) error {
 	p.state.SentThrough(started, currentWithin+p.cfg.Source.PollInterval)
 	p.working()
 	return p.announce(ctx, monitor.ModePoll, p.why.reason, p.why.detail)
-}
-
-// advanceInOrder is advance, once it is sure that seq gives the rows' order.
-func (p *poller) advanceInOrder(ctx context.Context, to frontier) (found bool, err error) {
-	if to.highSeq, err = p.checkOrder(ctx, to); err != nil {
-		return false, err
-	}
-	return p.advance(ctx, to)
-}
-
-// checkOrder is the first read of each poll, so it is the one that waits for a migration's lock.
-func (p *poller) checkOrder(ctx context.Context, to frontier) (highSeq int64, err error) {
-	err = beside(ctx, func(ctx context.Context) (err error) {
-		highSeq, err = p.reader.CheckOrder(ctx, p.snapshot, to.snapshot, to.highSeq)
-		return err
-	}, func(ctx context.Context) error {
-		if retry.Sleep(ctx, currentWithin) == nil {
-			p.state.SetWaiting(monitor.OnTable, "table "+p.table.Name.String()+", which is locked or slow to read")
-			defer p.state.SetWaiting(monitor.OnTable, "")
-			<-ctx.Done()
-		}
-		return nil
-	})
-	return highSeq, err
 }

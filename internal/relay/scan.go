@@ -7,7 +7,9 @@ import (
 
 	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
 	"github.com/outbox-relay/outbox-relay/internal/event"
+	"github.com/outbox-relay/outbox-relay/internal/monitor"
 	"github.com/outbox-relay/outbox-relay/internal/report"
+	"github.com/outbox-relay/outbox-relay/internal/retry"
 	"github.com/outbox-relay/outbox-relay/internal/store"
 	"github.com/outbox-relay/outbox-relay/internal/table"
 )
@@ -62,7 +64,13 @@ func (s *scanner) advance(ctx context.Context, to frontier) (found bool, err err
 	if s.snapshot.Covers(to.snapshot) {
 		return false, nil
 	}
-	scan, err := s.reader.Scan(ctx, s.snapshot, to.snapshot, store.FromStart)
+	var scan *table.Scan
+	err = s.readTable(ctx, func(ctx context.Context) (err error) {
+		if scan, err = s.reader.Scan(ctx, s.snapshot, to.snapshot, store.FromStart); err == nil && scan.Total > 0 {
+			to.highSeq, err = s.reader.CheckOrder(ctx, s.snapshot, to.snapshot, to.highSeq)
+		}
+		return err
+	})
 	if err != nil {
 		return false, err
 	}
@@ -81,6 +89,18 @@ func (s *scanner) advance(ctx context.Context, to frontier) (found bool, err err
 		s.frontier = frontier{to.snapshot, max(s.highSeq, to.highSeq)}
 	}
 	return scan.Total > 0, err
+}
+
+// readTable runs read, and lets status say so if that waits, as it does for a migration's lock.
+func (s *scanner) readTable(ctx context.Context, read func(context.Context) error) error {
+	return beside(ctx, read, func(ctx context.Context) error {
+		if retry.Sleep(ctx, currentWithin) == nil {
+			s.state.SetWaiting(monitor.OnTable, "table "+s.table.Name.String()+", which is locked or slow to read")
+			defer s.state.SetWaiting(monitor.OnTable, "")
+			<-ctx.Done()
+		}
+		return nil
+	})
 }
 
 // storeIn never lowers the bound on seq, which covers the rows from before a restart of the sequence too.

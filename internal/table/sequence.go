@@ -22,9 +22,6 @@ var ErrRewound = errors.New("the sequence was set back")
 // CheckOrder fails with ErrRewound if the rows between two snapshots were numbered on both sides of a setval, which
 // the catalog does not show. It returns highSeq, raised if need be to a bound on those rows.
 func (r *Reader) CheckOrder(ctx context.Context, from, to checkpoint.Snapshot, highSeq int64) (int64, error) {
-	if from.Covers(to) {
-		return highSeq, nil
-	}
 	t := r.table
 	results, err := r.conn.PgConn().Exec(ctx, t.beginReadingSQL()+t.rewoundSQL(from, to, highSeq)+"; COMMIT").ReadAll()
 	if err != nil {
