@@ -1,9 +1,9 @@
 package batch
 
 import (
+	"cmp"
 	"iter"
 	"slices"
-	"sort"
 
 	"github.com/outbox-relay/outbox-relay/internal/event"
 )
@@ -22,7 +22,7 @@ func Drain(topic string, queues [][]*Batch) iter.Seq2[Entry, *event.Record] {
 		advance := func(h *head) {
 			var ok bool
 			if h.entry, h.record, ok = h.next(); ok {
-				at := sort.Search(len(heads), func(i int) bool { return heads[i].entry.Ordinal < h.entry.Ordinal })
+				at, _ := slices.BinarySearchFunc(heads, h, func(a, b *head) int { return cmp.Compare(b.entry.Ordinal, a.entry.Ordinal) })
 				heads = slices.Insert(heads, at, h)
 			}
 		}

@@ -138,11 +138,11 @@ func (r *round) sendOne(ctx context.Context, out *sink.Sink, e *Event) error {
 	}
 	record, err := r.mapper.Map(e.Record.Source)
 	e.Record.Source, e.Record.Headers = event.SourceRow{}, []event.Header{{Value: bytes.Clone(record.ID())}}
-	if err != nil {
-		out.Refuse(event.Refusal{Record: e.Record, Reason: event.UnusableRow, Detail: err.Error()}, origin)
-		return nil
+	if err == nil {
+		return out.Append(ctx, record, origin)
 	}
-	return out.Append(ctx, record, origin)
+	out.Refuse(event.Refusal{Record: e.Record, Reason: event.UnusableRow, Detail: err.Error()}, origin)
+	return nil
 }
 
 // noteRefusal spares the rest of the round what waits behind the event, and reports whether it has a new reason.

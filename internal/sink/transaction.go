@@ -37,7 +37,7 @@ func (s *Sink) commitTransactions(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		s.cuts.finish()
+		s.finish()
 		s.sizeLimit, _ = limits.transactionLimits()
 	}
 }
