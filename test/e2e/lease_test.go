@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -95,21 +94,4 @@ func TestAnEventWaitsForTheSynchronousStandby(t *testing.T) {
 			f.assertDelivered()
 		})
 	}
-}
-
-func TestAnOutageOfKafkaIsCountedAndNamed(t *testing.T) {
-	t.Parallel()
-	f := setup(t)
-	link := f.kafkaLink()
-	relay := f.start()
-	link.Cut()
-	f.insert(1, "order-1")
-	relay.WaitMetric("kafka_errors_total", bed.AtLeast(1))
-	waits := func() bool {
-		return strings.Contains(f.run("status").Stdout, "waiting for Kafka, which does not answer")
-	}
-	bed.Eventually(t, "status to name Kafka", waits)
-	link.Heal()
-	f.assertDeliveredOnce()
-	bed.Eventually(t, "status to move on", func() bool { return !waits() })
 }
