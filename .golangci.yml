@@ -29,7 +29,7 @@ linters:
       rules:
         pure:
           files:
-            - "**/internal/{event,decode,route,checkpoint,batch}/*.go"
+            - "**/internal/{event,decode,mapping,checkpoint,kafka/batch}/*.go"
             - "!$test"
           # Nothing here reaches package net. Check a newcomer with go list -deps.
           list-mode: strict

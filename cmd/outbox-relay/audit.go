@@ -8,9 +8,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/outbox-relay/outbox-relay/internal/audit"
+	"github.com/outbox-relay/outbox-relay/internal/command/audit"
 	"github.com/outbox-relay/outbox-relay/internal/config"
-	"github.com/outbox-relay/outbox-relay/internal/report"
+	"github.com/outbox-relay/outbox-relay/internal/event"
+	"github.com/outbox-relay/outbox-relay/internal/telemetry/report"
 )
 
 func (a *app) auditCommand() *cobra.Command {
@@ -28,7 +29,7 @@ func (a *app) auditCommand() *cobra.Command {
 		Args: cobra.NoArgs,
 		PreRunE: func(*cobra.Command, []string) error {
 			if faults && orphans {
-				return config.Errorf("--ids and --orphans both print ids: give one of them")
+				return event.Mistakef("--ids and --orphans both print ids: give one of them")
 			}
 			return checkRange(within.Since, within.Until)
 		},

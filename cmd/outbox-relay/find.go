@@ -6,9 +6,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/outbox-relay/outbox-relay/internal/audit"
+	"github.com/outbox-relay/outbox-relay/internal/command/audit"
 	"github.com/outbox-relay/outbox-relay/internal/config"
-	"github.com/outbox-relay/outbox-relay/internal/route"
+	"github.com/outbox-relay/outbox-relay/internal/event"
+	"github.com/outbox-relay/outbox-relay/internal/mapping"
 )
 
 func (a *app) findCommand() *cobra.Command {
@@ -42,14 +43,14 @@ func (a *app) findCommand() *cobra.Command {
 func checkQuery(query audit.Query) error {
 	switch {
 	case query.ID == "" && query.Key == "":
-		return config.Errorf("say what to find: an event's id, or --key")
+		return event.Mistakef("say what to find: an event's id, or --key")
 	case query.Limit < 1:
-		return config.Errorf("--limit is %d: give a number above zero", query.Limit)
+		return event.Mistakef("--limit is %d: give a number above zero", query.Limit)
 	case query.Topic == "":
 		return nil
 	}
-	if err := route.CheckTopic(query.Topic); err != nil {
-		return config.Errorf("--topic: %w", err)
+	if err := mapping.CheckTopic(query.Topic); err != nil {
+		return event.Mistakef("--topic: %w", err)
 	}
 	return nil
 }

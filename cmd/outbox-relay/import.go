@@ -5,9 +5,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/outbox-relay/outbox-relay/internal/config"
-	"github.com/outbox-relay/outbox-relay/internal/debezium"
-	"github.com/outbox-relay/outbox-relay/internal/report"
+	"github.com/outbox-relay/outbox-relay/internal/command/debezium"
+	"github.com/outbox-relay/outbox-relay/internal/event"
+	"github.com/outbox-relay/outbox-relay/internal/telemetry/report"
 )
 
 type importReport struct{ *debezium.Imported }
@@ -42,7 +42,7 @@ A setting that would change the records and that the relay cannot reproduce is a
 		Use: "import", Short: "Print a config made from another tool's settings", Example: example,
 		Args: cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
-			return config.Errorf("name what to import: outbox-relay import debezium CONNECTOR --worker WORKER")
+			return event.Mistakef("name what to import: outbox-relay import debezium CONNECTOR --worker WORKER")
 		},
 	}
 	parent.AddCommand(command)

@@ -5,10 +5,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/outbox-relay/outbox-relay/internal/command/inbox"
 	"github.com/outbox-relay/outbox-relay/internal/config"
-	"github.com/outbox-relay/outbox-relay/internal/copier"
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
-	"github.com/outbox-relay/outbox-relay/internal/report"
+	"github.com/outbox-relay/outbox-relay/internal/telemetry/report"
 )
 
 func (a *app) inboxCommand() *cobra.Command {
@@ -19,7 +19,7 @@ func (a *app) inboxCommand() *cobra.Command {
 			"Processes with the same inbox.consumer share the partitions. Install the inbox first, with init --inbox.",
 		Example: "  outbox-relay init --inbox --config billing.yaml\n  outbox-relay inbox --config billing.yaml",
 		Args:    cobra.NoArgs,
-		RunE:    a.configured(config.ForInbox, copier.Run),
+		RunE:    a.configured(config.ForInbox, inbox.Run),
 	}
 }
 
@@ -43,12 +43,12 @@ func (a *app) initInbox(ctx context.Context, printOnly bool) error {
 		return err
 	}
 	if !printOnly {
-		changed, err := copier.Install(ctx, cfg)
+		changed, err := inbox.Install(ctx, cfg)
 		return a.finish(inboxInstalled{Table: cfg.Inbox.Table.String(), Changed: changed}, err)
 	}
 	role, err := postgres.Role(cfg.Postgres)
 	if err != nil {
 		return err
 	}
-	return a.printSQL(copier.SetupSQL(cfg.Inbox.Table, role))
+	return a.printSQL(inbox.SetupSQL(cfg.Inbox.Table, role))
 }

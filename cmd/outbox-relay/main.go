@@ -8,8 +8,8 @@ import (
 	"os/signal"
 	"syscall"
 
-	"github.com/outbox-relay/outbox-relay/internal/config"
-	"github.com/outbox-relay/outbox-relay/internal/report"
+	"github.com/outbox-relay/outbox-relay/internal/event"
+	"github.com/outbox-relay/outbox-relay/internal/telemetry/report"
 )
 
 const (
@@ -31,7 +31,7 @@ func execute(ctx context.Context) int {
 		return 0
 	}
 	fmt.Fprintln(os.Stderr, "outbox-relay:", report.Line(err.Error()))
-	if config.IsMistake(err) || !app.started {
+	if event.IsMistake(err) || !app.started {
 		return exitUsage
 	}
 	return exitFailure

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/outbox-relay/outbox-relay/internal/config"
+	"github.com/outbox-relay/outbox-relay/internal/event"
 )
 
 // moment is a flag that takes a time with its zone, as RFC 3339 or psql writes it, or a duration before now.
@@ -37,7 +38,7 @@ func (m moment) Set(text string) error {
 
 func checkRange(since, until time.Time) error {
 	if !until.IsZero() && !since.Before(until) {
-		return config.Errorf("--since is not before --until, so no event can match: swap them")
+		return event.Mistakef("--since is not before --until, so no event can match: swap them")
 	}
 	return nil
 }

@@ -5,7 +5,7 @@ import (
 	"io"
 	"os"
 
-	"github.com/outbox-relay/outbox-relay/internal/report"
+	"github.com/outbox-relay/outbox-relay/internal/telemetry/report"
 )
 
 // verdict is a report that may hold a finding.

@@ -10,7 +10,7 @@ import (
 
 	"github.com/outbox-relay/outbox-relay/internal/config"
 	"github.com/outbox-relay/outbox-relay/internal/event"
-	"github.com/outbox-relay/outbox-relay/internal/park"
+	"github.com/outbox-relay/outbox-relay/internal/sink/park"
 )
 
 func (a *app) parkedCommand() *cobra.Command {
@@ -22,7 +22,7 @@ func (a *app) parkedCommand() *cobra.Command {
 		Example: "  outbox-relay parked list --config relay.yaml",
 		Args:    cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
-			return config.Errorf("choose one of parked list, show, retry and discard")
+			return event.Mistakef("choose one of parked list, show, retry and discard")
 		},
 	}
 	command.AddCommand(a.parkedListCommand(), a.parkedShowCommand(), a.parkedRetryCommand(), a.parkedDiscardCommand())
@@ -52,10 +52,10 @@ func (a *app) parkedListCommand() *cobra.Command {
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if filter.Limit < 0 {
-				return config.Errorf("--limit is negative: give a number of events, or 0 for all")
+				return event.Mistakef("--limit is negative: give a number of events, or 0 for all")
 			}
 			if filter.Reason != "" && !slices.Contains(reasons, filter.Reason) {
-				return config.Errorf("--reason %q is unknown: choose one of %s", filter.Reason, reasons)
+				return event.Mistakef("--reason %q is unknown: choose one of %s", filter.Reason, reasons)
 			}
 			return a.atDesk(cmd, func(ctx context.Context, desk *park.Desk) error {
 				entries, err := desk.List(ctx, filter)
@@ -87,7 +87,7 @@ func (a *app) parkedShowCommand() *cobra.Command {
 		Example: "  outbox-relay parked show 3f0c5a52-8c1e-4f4b-9d55-0d1c6a0e7b21 --payload --config relay.yaml",
 		RunE: func(cmd *cobra.Command, ids []string) error {
 			if len(ids)+len(positions) != 1 {
-				return config.Errorf("name one event, by its id or with --position: see `outbox-relay parked list`")
+				return event.Mistakef("name one event, by its id or with --position: see `outbox-relay parked list`")
 			}
 			return a.atDesk(cmd, func(ctx context.Context, desk *park.Desk) error {
 				entries, err := desk.Find(ctx, park.Choice{IDs: ids, Positions: positions})
@@ -147,7 +147,7 @@ func (a *app) parkedDiscardCommand() *cobra.Command {
 		Example: "  outbox-relay parked discard 3f0c5a52-8c1e-4f4b-9d55-0d1c6a0e7b21 --note 'sent again as a link' --config relay.yaml",
 		RunE: func(cmd *cobra.Command, ids []string) error {
 			if len(ids)+len(positions) == 0 {
-				return config.Errorf("name the events to discard by their ids: see `outbox-relay parked list`")
+				return event.Mistakef("name the events to discard by their ids: see `outbox-relay parked list`")
 			}
 			return a.atDesk(cmd, func(ctx context.Context, desk *park.Desk) error {
 				entries, err := desk.Find(ctx, park.Choice{IDs: ids, Positions: positions})

@@ -6,8 +6,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/outbox-relay/outbox-relay/internal/config"
+	"github.com/outbox-relay/outbox-relay/internal/event"
 	"github.com/outbox-relay/outbox-relay/internal/relay"
-	"github.com/outbox-relay/outbox-relay/internal/report"
+	"github.com/outbox-relay/outbox-relay/internal/telemetry/report"
 )
 
 type recoveryReport struct {
@@ -41,7 +42,7 @@ func (a *app) recoverCommand() *cobra.Command {
 		Args:    cobra.NoArgs,
 		RunE: a.configured(config.ForRelay, func(ctx context.Context, cfg *config.Config) error {
 			if acceptLoss == backfill {
-				return config.Errorf("choose one of --backfill, to publish what the table holds, and --accept-loss, to go on without it")
+				return event.Mistakef("choose one of --backfill, to publish what the table holds, and --accept-loss, to go on without it")
 			}
 			recovery, err := relay.Recover(ctx, cfg, backfill)
 			return a.finish(recoveryReport{recovery, backfill}, err)

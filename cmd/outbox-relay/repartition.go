@@ -4,7 +4,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/outbox-relay/outbox-relay/internal/config"
-	"github.com/outbox-relay/outbox-relay/internal/topics"
+	"github.com/outbox-relay/outbox-relay/internal/sink/topics"
 )
 
 func (a *app) repartitionCommand() *cobra.Command {

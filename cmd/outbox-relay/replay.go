@@ -7,9 +7,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/outbox-relay/outbox-relay/internal/command/replay"
 	"github.com/outbox-relay/outbox-relay/internal/config"
-	"github.com/outbox-relay/outbox-relay/internal/replay"
-	"github.com/outbox-relay/outbox-relay/internal/route"
+	"github.com/outbox-relay/outbox-relay/internal/event"
+	"github.com/outbox-relay/outbox-relay/internal/mapping"
 )
 
 type replayFlags struct {
@@ -52,19 +53,19 @@ func (f *replayFlags) check() error {
 	selects := !f.Since.IsZero() || !f.Until.IsZero() || len(f.Keys)+len(f.Topics)+len(f.IDs) > 0 || f.idsFile != ""
 	switch rangeErr := checkRange(f.Since, f.Until); {
 	case selects == f.all:
-		return config.Errorf("say what to replay: either some of --since, --until, --key, --topic, --id and --ids-file, or --all")
+		return event.Mistakef("say what to replay: either some of --since, --until, --key, --topic, --id and --ids-file, or --all")
 	case rangeErr != nil:
 		return rangeErr
 	case f.Rate < 0:
-		return config.Errorf("--rate is negative: give events a second, or leave it out for no limit")
+		return event.Mistakef("--rate is negative: give events a second, or leave it out for no limit")
 	}
 	topics := slices.Clone(f.Topics)
 	if f.ToTopic != "" {
 		topics = append(topics, f.ToTopic)
 	}
 	for _, topic := range topics {
-		if err := route.CheckTopic(topic); err != nil {
-			return config.Errorf("--topic or --to-topic is not usable: %w", err)
+		if err := mapping.CheckTopic(topic); err != nil {
+			return event.Mistakef("--topic or --to-topic is not usable: %w", err)
 		}
 	}
 	return nil
@@ -74,7 +75,7 @@ func (a *app) replay(ctx context.Context, cfg *config.Config, f *replayFlags) er
 	if f.idsFile != "" {
 		ids, err := readIDs(f.idsFile)
 		if err != nil {
-			return config.Errorf("cannot read --ids-file: %w", err)
+			return event.Mistakef("cannot read --ids-file: %w", err)
 		}
 		// An empty list selects nothing, where no list would select everything.
 		if f.IDs = append(f.IDs, ids...); len(f.IDs) == 0 {

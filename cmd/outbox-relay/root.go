@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/outbox-relay/outbox-relay/internal/config"
+	"github.com/outbox-relay/outbox-relay/internal/event"
 )
 
 // app holds what all commands share.
@@ -87,7 +88,7 @@ func (a *app) configured(use config.Use, work func(context.Context, *config.Conf
 func (a *app) startLogging(cfg config.Log) error {
 	var level slog.Level
 	if err := level.UnmarshalText([]byte(cfg.Level)); err != nil {
-		return config.Errorf("log.level: %w", err)
+		return event.Mistakef("log.level: %w", err)
 	}
 	options := &slog.HandlerOptions{Level: level}
 	var handler slog.Handler = slog.NewTextHandler(os.Stderr, options)

@@ -8,10 +8,10 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/spf13/cobra"
 
+	"github.com/outbox-relay/outbox-relay/internal/command/status"
 	"github.com/outbox-relay/outbox-relay/internal/config"
-	"github.com/outbox-relay/outbox-relay/internal/monitor"
 	"github.com/outbox-relay/outbox-relay/internal/relay"
-	"github.com/outbox-relay/outbox-relay/internal/status"
+	"github.com/outbox-relay/outbox-relay/internal/telemetry"
 )
 
 // gcPercent trades little CPU for much memory: the relay makes next to no garbage, and its heap is mostly plain bytes.
@@ -41,9 +41,9 @@ func (a *app) run(ctx context.Context, stayUp bool) error {
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(gcPercent)
 	}
-	state := monitor.NewState()
+	state := telemetry.NewState()
 	prometheus.MustRegister(state)
-	stop, err := monitor.Serve(ctx, cfg.HTTP.Listen, prometheus.DefaultGatherer, state.Probes(), status.Page(cfg))
+	stop, err := telemetry.Serve(ctx, cfg.HTTP.Listen, prometheus.DefaultGatherer, state.Probes(), status.Page(cfg))
 	if err != nil {
 		return err
 	}

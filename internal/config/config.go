@@ -4,7 +4,7 @@ package config
 import (
 	"time"
 
-	"github.com/outbox-relay/outbox-relay/internal/route"
+	"github.com/outbox-relay/outbox-relay/internal/mapping"
 )
 
 // Config holds every setting, with defaults applied. config.example.yaml explains each.
@@ -19,11 +19,11 @@ type Config struct {
 	HTTP     HTTP     `mapstructure:"http"`
 	Log      Log      `mapstructure:"log"`
 
-	mapping *route.Mapping
+	mapping *mapping.Mapping
 }
 
 // Mapping returns the compiled form of the outbox section. Only a Config that Load made has one.
-func (c *Config) Mapping() *route.Mapping { return c.mapping }
+func (c *Config) Mapping() *mapping.Mapping { return c.mapping }
 
 // Postgres says how to reach the database.
 type Postgres struct {
@@ -89,7 +89,7 @@ type Outbox struct {
 	// Retention is zero when it is off.
 	Retention time.Duration `mapstructure:"retention"`
 
-	route.Options `mapstructure:",squash"`
+	mapping.Options `mapstructure:",squash"`
 }
 
 // Parking governs events that Kafka will not take.

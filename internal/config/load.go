@@ -10,7 +10,8 @@ import (
 	"github.com/go-viper/mapstructure/v2"
 	"github.com/spf13/viper"
 
-	"github.com/outbox-relay/outbox-relay/internal/route"
+	"github.com/outbox-relay/outbox-relay/internal/event"
+	"github.com/outbox-relay/outbox-relay/internal/mapping"
 )
 
 // Use says what a config is loaded for, and so which keys it must have.
@@ -33,7 +34,7 @@ func Load(path string, use Use) (*Config, error) {
 		err = cfg.validate(use)
 	}
 	if err != nil {
-		return nil, &Error{err}
+		return nil, event.Mistakef("%w", err)
 	}
 	return cfg, nil
 }
@@ -42,11 +43,11 @@ func Load(path string, use Use) (*Config, error) {
 func Listen(path string) (string, error) {
 	cfg, err := read(path)
 	if err != nil {
-		return "", &Error{err}
+		return "", event.Mistakef("%w", err)
 	}
 	var v checker
 	if cfg.HTTP.validate(&v); v.err != nil {
-		return "", &Error{v.err}
+		return "", event.Mistakef("%w", v.err)
 	}
 	return cfg.HTTP.Listen, nil
 }
@@ -66,7 +67,7 @@ func defaults() *Config {
 			SASL:          SASL{Mechanism: "none"},
 		},
 		Source:  Source{Mode: ModeAuto, PollInterval: 100 * time.Millisecond, WALBudget: 1 << 30, MaxRowSize: 64 << 20},
-		Outbox:  Outbox{Table: TableName{defaultSchema, "outbox"}, Options: route.DefaultOptions()},
+		Outbox:  Outbox{Table: TableName{defaultSchema, "outbox"}, Options: mapping.DefaultOptions()},
 		Parking: Parking{MaxEvents: 100_000, MaxBytes: 1 << 30, TopicWait: 30 * time.Second, RetryInterval: 10 * time.Second},
 		Inbox:   Inbox{Table: TableName{defaultSchema, "inbox"}, Window: 30 * day, IDHeader: "id"},
 		HTTP:    HTTP{Listen: "127.0.0.1:9717"},
@@ -88,7 +89,7 @@ func (c *Config) complete() {
 	c.Postgres.Slot = cmp.Or(c.Postgres.Slot, c.Name)
 	c.Postgres.Publication = cmp.Or(c.Postgres.Publication, c.Name)
 	c.Kafka.PositionTopic = cmp.Or(c.Kafka.PositionTopic, "outbox-relay."+c.Name+".position")
-	if c.Outbox.Columns.Key == route.NoKey {
+	if c.Outbox.Columns.Key == mapping.NoKey {
 		c.Outbox.Columns.Key = ""
 	}
 }
@@ -122,7 +123,7 @@ func CheckMapping(content []byte) error {
 	settings.Set("outbox", sections["outbox"])
 	cfg, err := decode(settings)
 	if err == nil {
-		_, err = route.Compile(cfg.Outbox.Options, cfg.Kafka.Partitioner)
+		_, err = mapping.Compile(cfg.Outbox.Options, cfg.Kafka.Partitioner)
 	}
 	return err
 }

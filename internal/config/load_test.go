@@ -12,7 +12,8 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 
-	"github.com/outbox-relay/outbox-relay/internal/route"
+	"github.com/outbox-relay/outbox-relay/internal/event"
+	"github.com/outbox-relay/outbox-relay/internal/mapping"
 )
 
 const minimal = "name: orders\npostgres:\n  url: postgres://app@db/app\nkafka:\n  brokers: [kafka:9092]\n"
@@ -56,7 +57,7 @@ outbox: {table: Outbox, retention: 0.5d, columns: {key: null}, headers: [{name: 
 		{cfg.Inbox.Window, 36 * time.Hour}, {cfg.Inbox.Table, TableName{"a.b", `c"d`}}, {cfg.Inbox.Topics, []string{"a", "b"}},
 		{cfg.Outbox.Table, TableName{"public", "Outbox"}}, {cfg.Outbox.Retention, 12 * time.Hour},
 		{cfg.Mapping().Columns(), []string{"id", "payload", "aggregatetype"}},
-		{cfg.Outbox.Headers, []route.Header{{Name: "X-Id", Value: new("01")}}},
+		{cfg.Outbox.Headers, []mapping.Header{{Name: "X-Id", Value: new("01")}}},
 		{cfg.Kafka.Compression, "zstd"}, {cfg.Postgres.Slot, "orders"}, {cfg.Kafka.PositionTopic, "outbox-relay.orders.position"},
 	} {
 		if !reflect.DeepEqual(pair[0], pair[1]) {
@@ -151,7 +152,7 @@ func TestMistakes(t *testing.T) {
 		"#" + strings.Repeat("x", 1<<20):             "larger than 1.0 MiB",
 	} {
 		_, err := load(t, minimal+addition, ForRelay)
-		if _, ok := errors.AsType[*Error](err); !ok || !strings.Contains(err.Error(), want) ||
+		if _, ok := errors.AsType[*event.Mistake](err); !ok || !strings.Contains(err.Error(), want) ||
 			strings.Contains(err.Error(), "hunter2") || strings.Contains(err.Error(), "\n") {
 			t.Errorf("%.60q gave %v, want one line with %q", addition, err, want)
 		}

@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/outbox-relay/outbox-relay/internal/route"
+	"github.com/outbox-relay/outbox-relay/internal/mapping"
 )
 
 // checker keeps the first mistake.
@@ -31,7 +31,7 @@ func (c *checker) oneOf(key, value string, allowed ...string) {
 }
 
 func (c *checker) topic(key, name string) {
-	err := route.CheckTopic(name)
+	err := mapping.CheckTopic(name)
 	c.check(err == nil, key, "is not usable: %w", err)
 }
 
@@ -55,7 +55,7 @@ func (c *Config) validate(use Use) (err error) {
 	if v.err != nil {
 		return v.err
 	}
-	c.mapping, err = route.Compile(c.Outbox.Options, c.Kafka.Partitioner)
+	c.mapping, err = mapping.Compile(c.Outbox.Options, c.Kafka.Partitioner)
 	return err
 }
 

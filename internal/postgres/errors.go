@@ -9,8 +9,7 @@ import (
 
 	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5/pgconn"
-
-	"github.com/outbox-relay/outbox-relay/internal/config"
+	"github.com/outbox-relay/outbox-relay/internal/event"
 )
 
 // ErrAuthentication marks a login that the server refused. Credentials rotate, so it is worth retrying.
@@ -33,9 +32,9 @@ func Message(err error) string {
 // explainURL drops the driver's message, which can quote part of a malformed password.
 func explainURL(err error) error {
 	if file, ok := errors.AsType[*fs.PathError](err); ok {
-		return config.Errorf("postgres.url names a file that cannot be read: %w", file)
+		return event.Mistakef("postgres.url names a file that cannot be read: %w", file)
 	}
-	return config.Errorf("postgres.url is not valid: write postgres://user:password@host:port/database?option=value, " +
+	return event.Mistakef("postgres.url is not valid: write postgres://user:password@host:port/database?option=value, " +
 		"with libpq's options, and percent-encode special characters in the password")
 }
 
@@ -44,7 +43,7 @@ func explainConnect(err error) error {
 	case HasCode(err, pgerrcode.InvalidPassword, pgerrcode.InvalidAuthorizationSpecification):
 		return fmt.Errorf("%w: %s", ErrAuthentication, Message(err))
 	case HasCode(err, pgerrcode.InvalidCatalogName):
-		return config.Errorf("%s: create it, or correct postgres.url", Message(err))
+		return event.Mistakef("%s: create it, or correct postgres.url", Message(err))
 	case errors.Is(err, context.DeadlineExceeded):
 		return fmt.Errorf("connect to Postgres: %w (if the server is only slow to log in, raise connect_timeout in postgres.url)", err)
 	default:

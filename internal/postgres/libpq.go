@@ -10,8 +10,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
-
-	"github.com/outbox-relay/outbox-relay/internal/config"
+	"github.com/outbox-relay/outbox-relay/internal/event"
 )
 
 // clientOptions are options of libpq itself that the driver does not know, and would send to the server as settings.
@@ -36,15 +35,15 @@ func applyClientOptions(parsed *pgconn.Config) error {
 	}
 	for name, variable := range map[string]string{"sslcrl": "PGSSLCRL", "sslcrldir": "PGSSLCRLDIR", "requirepeer": "PGREQUIREPEER"} {
 		if options.take(name, variable) != "" {
-			return config.Errorf("libpq's %s is not supported: remove it from postgres.url, and unset %s", name, variable)
+			return event.Mistakef("libpq's %s is not supported: remove it from postgres.url, and unset %s", name, variable)
 		}
 	}
 	if options.take("gssencmode", "PGGSSENCMODE") == "require" {
-		return config.Errorf("libpq's gssencmode=require is not supported: use sslmode=verify-full in postgres.url")
+		return event.Mistakef("libpq's gssencmode=require is not supported: use sslmode=verify-full in postgres.url")
 	}
 	if addr := options.take("hostaddr", "PGHOSTADDR"); addr != "" {
 		if net.ParseIP(addr) == nil || strings.HasPrefix(parsed.Host, "/") {
-			return config.Errorf("libpq's hostaddr is supported only as one IP address, beside a host name: correct postgres.url")
+			return event.Mistakef("libpq's hostaddr is supported only as one IP address, beside a host name: correct postgres.url")
 		}
 		parsed.LookupFunc = func(context.Context, string) ([]string, error) { return []string{addr}, nil }
 	}
@@ -60,7 +59,7 @@ func (o clientOptions) applyKeepalives(parsed *pgconn.Config) error {
 		if value := o.take(name, ""); value != "" {
 			number, err := strconv.Atoi(value)
 			if err != nil {
-				return config.Errorf("%s in postgres.url is not a whole number: correct it", name)
+				return event.Mistakef("%s in postgres.url is not a whole number: correct it", name)
 			}
 			numbers[name] = number
 		}
@@ -85,7 +84,7 @@ func (o clientOptions) applyTLSVersions(parsed *pgconn.Config) error {
 	lowest, knownLowest := tlsVersions[strings.ToLower(o.take("ssl_min_protocol_version", "PGSSLMINPROTOCOLVERSION"))]
 	highest, knownHighest := tlsVersions[strings.ToLower(o.take("ssl_max_protocol_version", "PGSSLMAXPROTOCOLVERSION"))]
 	if !knownLowest || !knownHighest {
-		return config.Errorf("ssl_min_protocol_version and ssl_max_protocol_version take TLSv1.2 or TLSv1.3: correct postgres.url")
+		return event.Mistakef("ssl_min_protocol_version and ssl_max_protocol_version take TLSv1.2 or TLSv1.3: correct postgres.url")
 	}
 	for _, target := range append([]*pgconn.FallbackConfig{{TLSConfig: parsed.TLSConfig}}, parsed.Fallbacks...) {
 		if target.TLSConfig != nil {

@@ -10,8 +10,9 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
-	"github.com/outbox-relay/outbox-relay/internal/awsauth"
 	"github.com/outbox-relay/outbox-relay/internal/config"
+	"github.com/outbox-relay/outbox-relay/internal/config/awsauth"
+	"github.com/outbox-relay/outbox-relay/internal/event"
 )
 
 // Role returns the role that the settings log in as, without connecting.
@@ -38,10 +39,10 @@ func supplyPassword(ctx context.Context, cfg config.Postgres, parsed *pgx.ConnCo
 // rdsToken also rules out a connection without TLS, since the server asks for the token as it is.
 func rdsToken(ctx context.Context, region string, parsed *pgconn.Config) (config.Secret, error) {
 	if parsed.TLSConfig == nil {
-		return "", config.Errorf("postgres.auth aws-rds-iam needs TLS: add sslmode=verify-full and sslrootcert to postgres.url")
+		return "", event.Mistakef("postgres.auth aws-rds-iam needs TLS: add sslmode=verify-full and sslrootcert to postgres.url")
 	}
 	if slices.ContainsFunc(parsed.Fallbacks, func(f *pgconn.FallbackConfig) bool { return f.Host != parsed.Host || f.Port != parsed.Port }) {
-		return "", config.Errorf("postgres.auth aws-rds-iam signs for one host: name only the writer endpoint in postgres.url")
+		return "", event.Mistakef("postgres.auth aws-rds-iam signs for one host: name only the writer endpoint in postgres.url")
 	}
 	parsed.Fallbacks = nil
 	token, err := awsauth.RDSToken(ctx, region, net.JoinHostPort(parsed.Host, strconv.Itoa(int(parsed.Port))), parsed.User)

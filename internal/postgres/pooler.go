@@ -7,6 +7,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/outbox-relay/outbox-relay/internal/config"
+	"github.com/outbox-relay/outbox-relay/internal/event"
 )
 
 // refusePooler fails if the connection goes through a pooler that shares server sessions between clients,
@@ -36,7 +37,7 @@ func refusePooler(ctx context.Context, conn *pgx.Conn, cfg config.Postgres) erro
 		err = rollbackErr
 	}
 	if err == nil && shared {
-		return config.Errorf("postgres.url leads to a pooler in transaction mode, which cannot keep a session's lock or settings: " +
+		return event.Mistakef("postgres.url leads to a pooler in transaction mode, which cannot keep a session's lock or settings: " +
 			"connect to Postgres directly, or through a session pool")
 	}
 	return err

@@ -10,9 +10,9 @@ import (
 
 	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
 	"github.com/outbox-relay/outbox-relay/internal/event"
-	"github.com/outbox-relay/outbox-relay/internal/monitor"
+	"github.com/outbox-relay/outbox-relay/internal/postgres/store"
 	"github.com/outbox-relay/outbox-relay/internal/retry"
-	"github.com/outbox-relay/outbox-relay/internal/store"
+	"github.com/outbox-relay/outbox-relay/internal/telemetry"
 )
 
 const (
@@ -98,7 +98,7 @@ func (s *streamer) round(ctx context.Context, last bool) error {
 		return publicationGap()
 	case !last && !s.draining() && (row.Reason != ReasonUnreadable || next.LSN > row.LSN):
 		s.working()
-		if err := s.announce(ctx, monitor.ModeWAL, "", ""); err != nil {
+		if err := s.announce(ctx, telemetry.ModeWAL, "", ""); err != nil {
 			return err
 		}
 	}

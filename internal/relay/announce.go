@@ -5,11 +5,11 @@ import (
 	"errors"
 	"log/slog"
 
-	"github.com/outbox-relay/outbox-relay/internal/broker"
 	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
-	"github.com/outbox-relay/outbox-relay/internal/monitor"
+	"github.com/outbox-relay/outbox-relay/internal/kafka/broker"
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
-	"github.com/outbox-relay/outbox-relay/internal/store"
+	"github.com/outbox-relay/outbox-relay/internal/postgres/store"
+	"github.com/outbox-relay/outbox-relay/internal/telemetry"
 )
 
 // The reasons for a mode other than the one asked for, as the mode metric and status show them.
@@ -30,7 +30,7 @@ func (a *attempt) announce(ctx context.Context, mode, reason, detail string) err
 	}
 	a.state.SetMode(mode, reason)
 	switch {
-	case mode == monitor.ModeStopped:
+	case mode == telemetry.ModeStopped:
 	case reason == "":
 		slog.Info("relaying", "mode", mode, "table", a.table.Name.String())
 	case reason == reasonEntering:
@@ -55,11 +55,11 @@ func (r *relay) failed(err error) {
 		if gap.Kind == checkpoint.GapOlderShape {
 			message = "stopped at rows that the config cannot map"
 		}
-		r.state.SetMode(monitor.ModeStopped, ReasonGap)
+		r.state.SetMode(telemetry.ModeStopped, ReasonGap)
 		r.trouble.Failed(slog.LevelError, message, err)
 		return
 	}
-	r.state.SetMode(monitor.ModeConnecting, "")
+	r.state.SetMode(telemetry.ModeConnecting, "")
 	if errors.Is(err, postgres.ErrAuthentication) || errors.Is(err, broker.ErrAuthentication) {
 		r.trouble.Failed(slog.LevelError, "authentication failed; retrying", err)
 	} else {

@@ -9,13 +9,13 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
-	"github.com/outbox-relay/outbox-relay/internal/monitor"
-	"github.com/outbox-relay/outbox-relay/internal/park"
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
+	"github.com/outbox-relay/outbox-relay/internal/postgres/store"
 	"github.com/outbox-relay/outbox-relay/internal/replication"
-	"github.com/outbox-relay/outbox-relay/internal/retention"
-	"github.com/outbox-relay/outbox-relay/internal/store"
+	"github.com/outbox-relay/outbox-relay/internal/sink/park"
 	"github.com/outbox-relay/outbox-relay/internal/table"
+	"github.com/outbox-relay/outbox-relay/internal/table/retention"
+	"github.com/outbox-relay/outbox-relay/internal/telemetry"
 )
 
 // stopGrace is how long an orderly stop may take to finish the transaction under way and flush.
@@ -67,7 +67,7 @@ func (r *relay) attempt(stopping context.Context, prepare func(*attempt, context
 	// A restart would not cure a long wait in Postgres, so that counts as a turn of the loop.
 	a.session.OnWait(func(what string) {
 		r.state.Beat()
-		r.state.SetWaiting(monitor.OnSession, what)
+		r.state.SetWaiting(telemetry.OnSession, what)
 	})
 	a.row = &checkpointRow{cfg: r.cfg, session: a.session, state: r.state}
 	if err := a.lead(stopping); err != nil {

@@ -5,10 +5,10 @@ import (
 
 	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
 	"github.com/outbox-relay/outbox-relay/internal/event"
-	"github.com/outbox-relay/outbox-relay/internal/monitor"
-	"github.com/outbox-relay/outbox-relay/internal/report"
 	"github.com/outbox-relay/outbox-relay/internal/retry"
 	"github.com/outbox-relay/outbox-relay/internal/table"
+	"github.com/outbox-relay/outbox-relay/internal/telemetry"
+	"github.com/outbox-relay/outbox-relay/internal/telemetry/report"
 )
 
 // backfill publishes rows that no snapshot tracks, and waits for Kafka to confirm them. They are those of the listing or,
@@ -24,7 +24,7 @@ func (a *attempt) backfill(ctx context.Context, listing *table.Listing, conditio
 	}
 	if listing.Total > 0 {
 		// Storing also makes durable every commit that the listing sees.
-		if err := a.announce(ctx, monitor.ModeBackfill, "", ""); err != nil {
+		if err := a.announce(ctx, telemetry.ModeBackfill, "", ""); err != nil {
 			return err
 		}
 	}

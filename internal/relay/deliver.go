@@ -10,12 +10,12 @@ import (
 
 	"github.com/outbox-relay/outbox-relay/internal/config"
 	"github.com/outbox-relay/outbox-relay/internal/event"
-	"github.com/outbox-relay/outbox-relay/internal/monitor"
-	"github.com/outbox-relay/outbox-relay/internal/park"
+	"github.com/outbox-relay/outbox-relay/internal/postgres/store"
 	"github.com/outbox-relay/outbox-relay/internal/retry"
 	"github.com/outbox-relay/outbox-relay/internal/sink"
-	"github.com/outbox-relay/outbox-relay/internal/store"
-	"github.com/outbox-relay/outbox-relay/internal/topics"
+	"github.com/outbox-relay/outbox-relay/internal/sink/park"
+	"github.com/outbox-relay/outbox-relay/internal/sink/topics"
+	"github.com/outbox-relay/outbox-relay/internal/telemetry"
 )
 
 // fencedPause lets a producer that has fenced this one commit. Two relays on one transactional id could otherwise
@@ -24,7 +24,7 @@ const fencedPause = 3 * time.Second
 
 // deliver opens the sink, and feeds it until the attempt stops.
 func (a *attempt) deliver(ctx context.Context) error {
-	defer a.state.SetWaiting(monitor.OnKafka, "")
+	defer a.state.SetWaiting(telemetry.OnKafka, "")
 	keeper, err := topics.NewKeeper(ctx, a.session, a.cfg, a.state)
 	if err != nil {
 		return err
@@ -82,15 +82,15 @@ func (a *attempt) replicate(ctx context.Context) error {
 }
 
 // reportWaits tells operators what keeps events from Kafka.
-func reportWaits(ctx context.Context, state *monitor.State, live *sink.Sink, lot *park.Lot) error {
-	defer state.SetWaiting(monitor.OnParking, "")
+func reportWaits(ctx context.Context, state *telemetry.State, live *sink.Sink, lot *park.Lot) error {
+	defer state.SetWaiting(telemetry.OnParking, "")
 	return retry.Every(ctx, watchInterval, func() error {
 		room := ""
 		if lot.Full() {
 			room = "room to park events: see `outbox-relay parked list`"
 		}
-		state.SetWaiting(monitor.OnParking, room)
-		state.SetWaiting(monitor.OnKafka, live.WaitingFor())
+		state.SetWaiting(telemetry.OnParking, room)
+		state.SetWaiting(telemetry.OnKafka, live.WaitingFor())
 		return nil
 	})
 }

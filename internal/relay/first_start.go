@@ -7,10 +7,11 @@ import (
 
 	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
 	"github.com/outbox-relay/outbox-relay/internal/config"
-	"github.com/outbox-relay/outbox-relay/internal/monitor"
+	"github.com/outbox-relay/outbox-relay/internal/event"
+	"github.com/outbox-relay/outbox-relay/internal/postgres/store"
 	"github.com/outbox-relay/outbox-relay/internal/replication"
-	"github.com/outbox-relay/outbox-relay/internal/store"
 	"github.com/outbox-relay/outbox-relay/internal/table"
+	"github.com/outbox-relay/outbox-relay/internal/telemetry"
 )
 
 // firstStart adopts a slot that is there, where it stands. With none, the rows already in the table call for a choice.
@@ -46,9 +47,9 @@ func (a *attempt) checkAdoptable(ctx context.Context, slot replication.Slot) err
 	case err != nil:
 		return err
 	case slot.Invalid:
-		return config.Errorf("slot %s exists but was invalidated, so it cannot be taken over: drop it, and set source.backfill", slot.Name)
+		return event.Mistakef("slot %s exists but was invalidated, so it cannot be taken over: drop it, and set source.backfill", slot.Name)
 	case publication.Fault != "":
-		return config.Errorf("slot %s exists, but cannot be taken over as %s: set postgres.publication to the one that it is read with, "+
+		return event.Mistakef("slot %s exists, but cannot be taken over as %s: set postgres.publication to the one that it is read with, "+
 			"or name a new slot in postgres.slot", slot.Name, publication.Fault)
 	case slot.ActivePID != 0:
 		return fmt.Errorf("%w: stop process %d's client, and the relay takes over slot %s", replication.ErrSlotInUse, slot.ActivePID, slot.Name)
@@ -79,7 +80,7 @@ func (a *attempt) chooseBackfill(ctx context.Context) (string, error) {
 	if !a.table.HoldsOrder() {
 		caveat = "; they have no seq, integer id or created_at of their own, so they may not be in order"
 	}
-	return "", config.Errorf("table %s already has rows, which may have been sent long ago: set source.backfill to all to publish them, "+
+	return "", event.Mistakef("table %s already has rows, which may have been sent long ago: set source.backfill to all to publish them, "+
 		"or to none, or pick some with source.backfill_where%s", a.table.Name, caveat)
 }
 
@@ -106,7 +107,7 @@ func (a *attempt) beginWith(ctx context.Context, fresh store.Checkpoint, from *r
 	}
 	if err == nil {
 		err = a.row.save(ctx, func(row *store.Checkpoint) {
-			fresh.Mode = monitor.ModeConnecting
+			fresh.Mode = telemetry.ModeConnecting
 			fresh.Slot, fresh.SlotOwned, fresh.Layout = row.Slot, row.SlotOwned, row.Layout
 			if row.Table == fresh.Table && row.SystemID == fresh.SystemID {
 				fresh.HighSeq = max(fresh.HighSeq, row.HighSeq)

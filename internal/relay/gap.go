@@ -6,11 +6,11 @@ import (
 	"fmt"
 
 	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
-	"github.com/outbox-relay/outbox-relay/internal/monitor"
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
+	"github.com/outbox-relay/outbox-relay/internal/postgres/store"
 	"github.com/outbox-relay/outbox-relay/internal/replication"
-	"github.com/outbox-relay/outbox-relay/internal/store"
 	"github.com/outbox-relay/outbox-relay/internal/table"
+	"github.com/outbox-relay/outbox-relay/internal/telemetry"
 )
 
 // ReasonUnreadable labels a stop at a place in the slot. It stays until the stream has got past that.
@@ -63,7 +63,7 @@ func asGap(err error) error {
 
 // recordGap leaves word for status and recover. The next attempt finds the gap again, so a failure loses nothing.
 func (a *attempt) recordGap(ctx context.Context, gap *Gap) {
-	report := store.Report{Mode: monitor.ModeStopped, Reason: ReasonGap, Detail: postgres.Text(gap.Error()), GapKind: gap.Kind, GapCause: postgres.Text(gap.What)}
+	report := store.Report{Mode: telemetry.ModeStopped, Reason: ReasonGap, Detail: postgres.Text(gap.Error()), GapKind: gap.Kind, GapCause: postgres.Text(gap.What)}
 	if gap.Kind.InStream() {
 		report.Reason = ReasonUnreadable
 	}

@@ -6,10 +6,11 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/outbox-relay/outbox-relay/internal/config"
-	"github.com/outbox-relay/outbox-relay/internal/park"
+	"github.com/outbox-relay/outbox-relay/internal/event"
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
+	"github.com/outbox-relay/outbox-relay/internal/postgres/store"
 	"github.com/outbox-relay/outbox-relay/internal/replication"
-	"github.com/outbox-relay/outbox-relay/internal/store"
+	"github.com/outbox-relay/outbox-relay/internal/sink/park"
 	"github.com/outbox-relay/outbox-relay/internal/table"
 )
 
@@ -46,13 +47,13 @@ func CheckMode(cfg *config.Config, server postgres.Server, t *table.Table) error
 	const track = "needs a tracked table, and %s is plain: run `outbox-relay init --track`"
 	switch broken := t.TrackingFault(); {
 	case !t.Tracked && cfg.Source.Mode == config.ModePoll && broken != nil:
-		return config.Errorf("source.mode poll needs a tracked table, and %w", broken)
+		return event.Mistakef("source.mode poll needs a tracked table, and %w", broken)
 	case !t.Tracked && cfg.Source.Mode == config.ModePoll:
-		return config.Errorf("source.mode poll "+track, t.Name)
+		return event.Mistakef("source.mode poll "+track, t.Name)
 	case !t.Tracked && cfg.Outbox.Retention > 0 && broken == nil:
-		return config.Errorf("outbox.retention "+track, t.Name)
+		return event.Mistakef("outbox.retention "+track, t.Name)
 	case t.Tracked && t.Partitioned && !t.HasReceipts():
-		return config.Errorf("partitioned table %s leaves no receipts, so events could go unnoticed with a partition: "+
+		return event.Mistakef("partitioned table %s leaves no receipts, so events could go unnoticed with a partition: "+
 			"run `outbox-relay init` as its owner, or have a DBA run the SQL that `init --print` gives", t.Name)
 	case !t.Tracked || cfg.Source.Mode == config.ModeWAL:
 		return replication.CheckServer(server)

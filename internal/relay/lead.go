@@ -6,9 +6,9 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/outbox-relay/outbox-relay/internal/monitor"
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
 	"github.com/outbox-relay/outbox-relay/internal/retry"
+	"github.com/outbox-relay/outbox-relay/internal/telemetry"
 )
 
 const lockPoll = 200 * time.Millisecond
@@ -23,7 +23,7 @@ func (a *attempt) lead(ctx context.Context) error {
 		}
 		if locked && waited > 0 {
 			slog.Info("took the lock, and leads now")
-			a.state.SetMode(monitor.ModeConnecting, "")
+			a.state.SetMode(telemetry.ModeConnecting, "")
 			return a.session.Do(ctx, a.inspect)
 		}
 		if locked {
@@ -56,7 +56,7 @@ func (a *attempt) standBy(waited time.Duration) error {
 			slog.Info("another replica leads; standing by")
 		}
 		a.atGap = false
-		a.state.SetMode(monitor.ModeStandby, "")
+		a.state.SetMode(telemetry.ModeStandby, "")
 		a.state.UnsentSince(time.Now())
 		a.backoff.Reset()
 	}

@@ -12,11 +12,12 @@ import (
 
 	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
 	"github.com/outbox-relay/outbox-relay/internal/config"
-	"github.com/outbox-relay/outbox-relay/internal/monitor"
+	"github.com/outbox-relay/outbox-relay/internal/event"
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
+	"github.com/outbox-relay/outbox-relay/internal/postgres/store"
 	"github.com/outbox-relay/outbox-relay/internal/replication"
-	"github.com/outbox-relay/outbox-relay/internal/store"
 	"github.com/outbox-relay/outbox-relay/internal/table"
+	"github.com/outbox-relay/outbox-relay/internal/telemetry"
 )
 
 // renameLimit leaves time to move a full store of parked events.
@@ -33,11 +34,11 @@ func CheckName(ctx context.Context, db postgres.Querier, t *table.Table, row *st
 		return err
 	}
 	// Where the row does not say which table its config named, only a relay that is at work shows it.
-	atWork := row.Layout.Name == "" && ledByOther && row.GapKind == checkpoint.NoGap && row.Mode != monitor.ModeStopped
+	atWork := row.Layout.Name == "" && ledByOther && row.GapKind == checkpoint.NoGap && row.Mode != telemetry.ModeStopped
 	if row.Layout.Name != postgres.Table(other) && !atWork {
 		return nil
 	}
-	return config.Errorf("the name %s belongs to the relay of table %s, and this config has table %s: give each table's relay a name of its own "+
+	return event.Mistakef("the name %s belongs to the relay of table %s, and this config has table %s: give each table's relay a name of its own "+
 		"(to move that relay to this table, stop its replicas and run `outbox-relay recover` with this config)", row.Name, other, t.Name)
 }
 
@@ -104,7 +105,7 @@ func (a *attempt) inherit(ctx context.Context) (found bool, err error) {
 // checkHeir fails unless this config can go on with the former relay's slot.
 func (a *attempt) checkHeir(ctx context.Context, former *store.Checkpoint, slot replication.Slot) error {
 	if !a.sharesTable(former) {
-		return config.Errorf("slot %s belongs to relay %s, which reads another table: name another in postgres.slot", slot.Name, former.Name)
+		return event.Mistakef("slot %s belongs to relay %s, which reads another table: name another in postgres.slot", slot.Name, former.Name)
 	}
 	if former.LSN == 0 || !slot.Exists || slot.Invalid {
 		return nil
@@ -124,7 +125,7 @@ func (a *attempt) checkStranded(ctx context.Context) error {
 	if err != nil || other == "" {
 		return err
 	}
-	return config.Errorf("relay %[1]s has the same table and postgres.slot, and parked events that this one would overtake: "+
+	return event.Mistakef("relay %[1]s has the same table and postgres.slot, and parked events that this one would overtake: "+
 		"keep the name %[1]s until they are sent or discarded or, if this is a second relay, name another slot in postgres.slot", other)
 }
 
@@ -147,7 +148,7 @@ func (a *attempt) checkBacklogs(ctx context.Context, sharers []*store.Checkpoint
 			return err
 		}
 		if left {
-			return config.Errorf("relay %[1]s has the same table and postgres.slot, and unsent rows that this one would leave out: "+
+			return event.Mistakef("relay %[1]s has the same table and postgres.slot, and unsent rows that this one would leave out: "+
 				"keep the name %[1]s until they are sent, or set source.backfill to all or, if this is a second relay, name another slot in postgres.slot", other.Name)
 		}
 	}

@@ -5,9 +5,9 @@ import (
 	"context"
 
 	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
-	"github.com/outbox-relay/outbox-relay/internal/config"
+	"github.com/outbox-relay/outbox-relay/internal/event"
+	"github.com/outbox-relay/outbox-relay/internal/postgres/store"
 	"github.com/outbox-relay/outbox-relay/internal/replication"
-	"github.com/outbox-relay/outbox-relay/internal/store"
 )
 
 // followPlain relays a table whose unsent events only the slot knows. It returns when the attempt stops,
@@ -46,7 +46,7 @@ func (a *attempt) backfillPlain(ctx context.Context, row *store.Checkpoint) erro
 func (a *attempt) checkSlotReadable() error {
 	err := replication.CheckServer(a.server)
 	if err != nil && a.table.Tracked {
-		return config.Errorf("slot %s may hold events that the table has lost, so it must be read once before polling can begin, but %w",
+		return event.Mistakef("slot %s may hold events that the table has lost, so it must be read once before polling can begin, but %w",
 			a.cfg.Postgres.Slot, err)
 	}
 	return err

@@ -6,10 +6,10 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/outbox-relay/outbox-relay/internal/config"
-	"github.com/outbox-relay/outbox-relay/internal/monitor"
+	"github.com/outbox-relay/outbox-relay/internal/event"
 	"github.com/outbox-relay/outbox-relay/internal/replication"
 	"github.com/outbox-relay/outbox-relay/internal/retry"
+	"github.com/outbox-relay/outbox-relay/internal/telemetry"
 )
 
 const (
@@ -82,10 +82,10 @@ func (p *poller) begin(ctx context.Context, barred bool) error {
 	if err != nil && (barred || !errors.Is(err, replication.ErrSlotInUse)) {
 		return err
 	}
-	if barred && config.IsMistake(p.checkSlotName(ctx)) {
+	if barred && event.IsMistake(p.checkSlotName(ctx)) {
 		slog.Info("leaving a slot alone that the relay neither made nor adopted", "slot", p.cfg.Postgres.Slot)
 	}
-	if err := p.announce(ctx, monitor.ModePoll, p.why.reason, p.why.detail); err != nil {
+	if err := p.announce(ctx, telemetry.ModePoll, p.why.reason, p.why.detail); err != nil {
 		return err
 	}
 	return p.resume(ctx)
@@ -106,5 +106,5 @@ func (p *poller) poll(ctx context.Context) error {
 	}
 	p.state.SentThrough(started, currentWithin+p.cfg.Source.PollInterval)
 	p.working()
-	return p.announce(ctx, monitor.ModePoll, p.why.reason, p.why.detail)
+	return p.announce(ctx, telemetry.ModePoll, p.why.reason, p.why.detail)
 }

@@ -7,11 +7,11 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
-	"github.com/outbox-relay/outbox-relay/internal/config"
-	"github.com/outbox-relay/outbox-relay/internal/park"
+	"github.com/outbox-relay/outbox-relay/internal/event"
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
+	"github.com/outbox-relay/outbox-relay/internal/postgres/store"
 	"github.com/outbox-relay/outbox-relay/internal/replication"
-	"github.com/outbox-relay/outbox-relay/internal/store"
+	"github.com/outbox-relay/outbox-relay/internal/sink/park"
 )
 
 // prepare loads the checkpoint row, or makes it on a first start, and stops at a gap that does not heal.
@@ -112,7 +112,7 @@ func (a *attempt) checkFormerSlot(ctx context.Context, row *store.Checkpoint) er
 		return replication.ReadSlot(ctx, db, name)
 	})
 	if err == nil && former.Exists && !former.Foreign {
-		return config.Errorf("relay %s has read slot %s so far, which still exists: set postgres.slot back to it, or drop it", a.cfg.Name, name)
+		return event.Mistakef("relay %s has read slot %s so far, which still exists: set postgres.slot back to it, or drop it", a.cfg.Name, name)
 	}
 	if err != nil || row.LSN == 0 || !heals(a.table, row) {
 		return err

@@ -7,9 +7,9 @@ import (
 
 	"github.com/outbox-relay/outbox-relay/internal/config"
 	"github.com/outbox-relay/outbox-relay/internal/event"
-	"github.com/outbox-relay/outbox-relay/internal/park"
-	"github.com/outbox-relay/outbox-relay/internal/route"
+	"github.com/outbox-relay/outbox-relay/internal/mapping"
 	"github.com/outbox-relay/outbox-relay/internal/sink"
+	"github.com/outbox-relay/outbox-relay/internal/sink/park"
 	"github.com/outbox-relay/outbox-relay/internal/table"
 )
 
@@ -30,10 +30,10 @@ type publisher struct {
 // shape is the columns of some rows, and the router for them.
 type shape struct {
 	*event.Shape
-	router *route.Router
+	router *mapping.Router
 }
 
-func newShape(columns []event.Column, router *route.Router) *shape {
+func newShape(columns []event.Column, router *mapping.Router) *shape {
 	return &shape{&event.Shape{Columns: columns}, router}
 }
 

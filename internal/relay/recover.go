@@ -9,10 +9,11 @@ import (
 
 	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
 	"github.com/outbox-relay/outbox-relay/internal/config"
-	"github.com/outbox-relay/outbox-relay/internal/monitor"
+	"github.com/outbox-relay/outbox-relay/internal/event"
+	"github.com/outbox-relay/outbox-relay/internal/postgres/store"
 	"github.com/outbox-relay/outbox-relay/internal/replication"
-	"github.com/outbox-relay/outbox-relay/internal/store"
 	"github.com/outbox-relay/outbox-relay/internal/table"
+	"github.com/outbox-relay/outbox-relay/internal/telemetry"
 )
 
 var errNoGap = errors.New("the relay is not at a gap, so there is nothing to recover from")
@@ -31,7 +32,7 @@ type Recovery struct {
 // Recover takes a relay past a gap: by publishing what the table holds, or without it. The decision is stored first,
 // so if Recover is interrupted, the next leader carries on with it.
 func Recover(ctx context.Context, cfg *config.Config, backfill bool) (recovery Recovery, err error) {
-	r := newRelay(cfg, monitor.NewState())
+	r := newRelay(cfg, telemetry.NewState())
 	defer r.kafka.Close()
 	var ended *attempt
 	err = r.attempt(ctx, func(a *attempt, ctx context.Context) error {
@@ -61,7 +62,7 @@ func (a *attempt) gapToRecover(ctx context.Context) (*Gap, error) {
 	case err != nil || gap == nil:
 		return nil, cmp.Or(err, errNoGap)
 	case gap.Kind == checkpoint.GapOlderShape:
-		return nil, config.Errorf("nothing is lost, so there is nothing to recover, but %s", gap.What)
+		return nil, event.Mistakef("nothing is lost, so there is nothing to recover, but %s", gap.What)
 	default:
 		return gap, nil
 	}
@@ -134,7 +135,7 @@ func (a *attempt) waiveLosses(ctx context.Context) error {
 // leaveSlot owes the rows that the stored snapshot does not see. With afresh, a scan that is under way starts again.
 func (a *attempt) leaveSlot(ctx context.Context, afresh bool) error {
 	err := a.row.save(ctx, func(row *store.Checkpoint) {
-		row.LSN, row.Report = 0, store.Report{Mode: monitor.ModeConnecting}
+		row.LSN, row.Report = 0, store.Report{Mode: telemetry.ModeConnecting}
 		if afresh && row.Backfill == "" {
 			row.ScanTo = checkpoint.Snapshot{}
 		}

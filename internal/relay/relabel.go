@@ -9,10 +9,10 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
-	"github.com/outbox-relay/outbox-relay/internal/monitor"
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
-	"github.com/outbox-relay/outbox-relay/internal/store"
+	"github.com/outbox-relay/outbox-relay/internal/postgres/store"
 	"github.com/outbox-relay/outbox-relay/internal/table"
+	"github.com/outbox-relay/outbox-relay/internal/telemetry"
 )
 
 // orderInDoubt reports whether the unsent rows need new numbers. Numbers that are published stay, unless they may collide.
@@ -141,6 +141,6 @@ func restart(row *store.Checkpoint, systemID int64) {
 	} else {
 		row.Snapshot, row.ScanTo, row.Backfill = checkpoint.Origin(), checkpoint.Snapshot{}, ""
 	}
-	row.SystemID, row.LSN, row.Report = systemID, 0, store.Report{Mode: monitor.ModeConnecting}
+	row.SystemID, row.LSN, row.Report = systemID, 0, store.Report{Mode: telemetry.ModeConnecting}
 	row.NewGeneration()
 }

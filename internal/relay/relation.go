@@ -11,8 +11,8 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/config"
 	"github.com/outbox-relay/outbox-relay/internal/decode"
 	"github.com/outbox-relay/outbox-relay/internal/event"
+	"github.com/outbox-relay/outbox-relay/internal/mapping"
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
-	"github.com/outbox-relay/outbox-relay/internal/route"
 )
 
 // bind finds the mapped columns in a relation. The server describes it again after any change to the publication,
@@ -50,7 +50,7 @@ func (s *streamer) checkColumnList(ctx context.Context, columns []event.Column) 
 	}
 	state, err := ask(ctx, s.attempt, s.publication.Inspect)
 	if err == nil && state.Fault != "" {
-		return config.Errorf("%s: map only the columns that it sends, or run: %s", state.Fault, state.Fix)
+		return event.Mistakef("%s: map only the columns that it sends, or run: %s", state.Fault, state.Fix)
 	}
 	return err
 }
@@ -58,7 +58,7 @@ func (s *streamer) checkColumnList(ctx context.Context, columns []event.Column) 
 // olderShapeGap stops at rows that cannot even be parked, as nothing says which key they hold back.
 func (s *streamer) olderShapeGap(columns []event.Column, cause error) *Gap {
 	why, setting := cause.Error(), "outbox.columns.key"
-	if missing, ok := errors.AsType[*route.MissingColumnError](cause); ok {
+	if missing, ok := errors.AsType[*mapping.MissingColumnError](cause); ok {
 		why, setting = fmt.Sprintf("they have no column %q", missing.Column), missing.Setting
 	}
 	var names []string

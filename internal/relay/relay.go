@@ -25,17 +25,18 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/outbox-relay/outbox-relay/internal/broker"
 	"github.com/outbox-relay/outbox-relay/internal/config"
-	"github.com/outbox-relay/outbox-relay/internal/monitor"
+	"github.com/outbox-relay/outbox-relay/internal/event"
+	"github.com/outbox-relay/outbox-relay/internal/kafka/broker"
 	"github.com/outbox-relay/outbox-relay/internal/retry"
 	"github.com/outbox-relay/outbox-relay/internal/sink"
+	"github.com/outbox-relay/outbox-relay/internal/telemetry"
 )
 
 // relay is what outlives an attempt.
 type relay struct {
 	cfg   *config.Config
-	state *monitor.State
+	state *telemetry.State
 	kafka *broker.Client
 	// limits is what the sinks have learned of how much Kafka takes at once.
 	limits  sink.Limits
@@ -45,7 +46,7 @@ type relay struct {
 	atGap bool
 }
 
-func newRelay(cfg *config.Config, state *monitor.State) *relay {
+func newRelay(cfg *config.Config, state *telemetry.State) *relay {
 	return &relay{
 		cfg: cfg, state: state, kafka: broker.NewClient(cfg.Kafka),
 		backoff: retry.Backoff{Min: 50 * time.Millisecond, Max: 5 * time.Second},
@@ -54,7 +55,7 @@ func newRelay(cfg *config.Config, state *monitor.State) *relay {
 
 // Run relays until ctx ends, and then stops in good order. It outlasts any outage and waits at a gap;
 // it fails only for what no retry can cure.
-func Run(ctx context.Context, cfg *config.Config, state *monitor.State) error {
+func Run(ctx context.Context, cfg *config.Config, state *telemetry.State) error {
 	r := newRelay(cfg, state)
 	defer r.kafka.Close()
 	for {
@@ -79,5 +80,5 @@ func Run(ctx context.Context, cfg *config.Config, state *monitor.State) error {
 
 func isFatal(err error) bool {
 	_, tooLarge := errors.AsType[*config.RowSizeError](err)
-	return config.IsMistake(err) || tooLarge
+	return event.IsMistake(err) || tooLarge
 }

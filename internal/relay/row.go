@@ -11,10 +11,10 @@ import (
 
 	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
 	"github.com/outbox-relay/outbox-relay/internal/config"
-	"github.com/outbox-relay/outbox-relay/internal/monitor"
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
-	"github.com/outbox-relay/outbox-relay/internal/store"
+	"github.com/outbox-relay/outbox-relay/internal/postgres/store"
 	"github.com/outbox-relay/outbox-relay/internal/table"
+	"github.com/outbox-relay/outbox-relay/internal/telemetry"
 )
 
 // hostname names this replica in the checkpoint row.
@@ -24,7 +24,7 @@ var hostname, _ = os.Hostname()
 type checkpointRow struct {
 	cfg     *config.Config
 	session *store.Session
-	state   *monitor.State
+	state   *telemetry.State
 
 	mu sync.Mutex
 	// stored is nil before the first start.

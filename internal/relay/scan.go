@@ -7,11 +7,11 @@ import (
 
 	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
 	"github.com/outbox-relay/outbox-relay/internal/event"
-	"github.com/outbox-relay/outbox-relay/internal/monitor"
-	"github.com/outbox-relay/outbox-relay/internal/report"
+	"github.com/outbox-relay/outbox-relay/internal/postgres/store"
 	"github.com/outbox-relay/outbox-relay/internal/retry"
-	"github.com/outbox-relay/outbox-relay/internal/store"
 	"github.com/outbox-relay/outbox-relay/internal/table"
+	"github.com/outbox-relay/outbox-relay/internal/telemetry"
+	"github.com/outbox-relay/outbox-relay/internal/telemetry/report"
 )
 
 // stallLimit is how long a page's query, and so its snapshot, may wait for room in the sink.
@@ -95,8 +95,8 @@ func (s *scanner) advance(ctx context.Context, to frontier) (found bool, err err
 func (s *scanner) readTable(ctx context.Context, read func(context.Context) error) error {
 	return beside(ctx, read, func(ctx context.Context) error {
 		if retry.Sleep(ctx, currentWithin) == nil {
-			s.state.SetWaiting(monitor.OnTable, "table "+s.table.Name.String()+", which is locked or slow to read")
-			defer s.state.SetWaiting(monitor.OnTable, "")
+			s.state.SetWaiting(telemetry.OnTable, "table "+s.table.Name.String()+", which is locked or slow to read")
+			defer s.state.SetWaiting(telemetry.OnTable, "")
 			<-ctx.Done()
 		}
 		return nil

@@ -11,11 +11,11 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/outbox-relay/outbox-relay/internal/event"
-	"github.com/outbox-relay/outbox-relay/internal/monitor"
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
+	"github.com/outbox-relay/outbox-relay/internal/postgres/store"
 	"github.com/outbox-relay/outbox-relay/internal/replication"
 	"github.com/outbox-relay/outbox-relay/internal/retry"
-	"github.com/outbox-relay/outbox-relay/internal/store"
+	"github.com/outbox-relay/outbox-relay/internal/telemetry"
 )
 
 const (
@@ -33,9 +33,9 @@ func (a *attempt) readSlot(ctx context.Context) (replication.Slot, error) {
 	if err != nil {
 		return slot, err
 	}
-	var sizes *monitor.SlotSizes
+	var sizes *telemetry.SlotSizes
 	if row := a.row.get(); slot.Exists && !slot.Foreign && (row == nil || row.OwnsSlot(slot.Name)) {
-		sizes = &monitor.SlotSizes{Lag: slot.Lag, Retained: slot.Retained, Headroom: slot.Headroom, Budget: Budget(a.cfg, a.table)}
+		sizes = &telemetry.SlotSizes{Lag: slot.Lag, Retained: slot.Retained, Headroom: slot.Headroom, Budget: Budget(a.cfg, a.table)}
 	}
 	a.state.SetSlot(sizes)
 	return slot, nil
@@ -155,8 +155,8 @@ func (a *attempt) reportSlotWait(ctx context.Context) error {
 	if retry.Sleep(ctx, slotBlockedAfter) == nil {
 		writer, _ := ask(ctx, a, replication.OldestWriter)
 		slog.Warn("creating the slot waits for open transactions to end", "oldest", writer)
-		a.state.SetWaiting(monitor.OnSlot, "open transactions to end, so that its slot can be made (the oldest: "+writer+")")
-		defer a.state.SetWaiting(monitor.OnSlot, "")
+		a.state.SetWaiting(telemetry.OnSlot, "open transactions to end, so that its slot can be made (the oldest: "+writer+")")
+		defer a.state.SetWaiting(telemetry.OnSlot, "")
 		<-ctx.Done()
 	}
 	return nil

@@ -9,9 +9,9 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/config"
 	"github.com/outbox-relay/outbox-relay/internal/decode"
 	"github.com/outbox-relay/outbox-relay/internal/event"
-	"github.com/outbox-relay/outbox-relay/internal/monitor"
+	"github.com/outbox-relay/outbox-relay/internal/postgres/store"
 	"github.com/outbox-relay/outbox-relay/internal/replication"
-	"github.com/outbox-relay/outbox-relay/internal/store"
+	"github.com/outbox-relay/outbox-relay/internal/telemetry"
 )
 
 // streamer passes the slot's transactions on, and has its keeper acknowledge what Kafka confirms.
@@ -48,7 +48,7 @@ func (a *attempt) streamUntil(ctx context.Context, drainTo event.LSN) error {
 	defer context.AfterFunc(a.stopping, s.in.Finish)()
 	// A slot that could not be read may well fail again at the same place.
 	if row.Reason != ReasonUnreadable && !s.draining() {
-		if err := a.announce(ctx, monitor.ModeWAL, "", ""); err != nil {
+		if err := a.announce(ctx, telemetry.ModeWAL, "", ""); err != nil {
 			return err
 		}
 	}
@@ -76,7 +76,7 @@ func (s *streamer) open(ctx context.Context, row *store.Checkpoint) error {
 	if err != nil {
 		return err
 	}
-	conn.OnWait(func(what string) { s.state.SetWaiting(monitor.OnStream, what) })
+	conn.OnWait(func(what string) { s.state.SetWaiting(telemetry.OnStream, what) })
 	if s.in, err = conn.Start(ctx, slot, row.LSN, s.out.Push); err != nil {
 		return err
 	}

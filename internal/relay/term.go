@@ -9,11 +9,11 @@ import (
 
 	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
 	"github.com/outbox-relay/outbox-relay/internal/event"
-	"github.com/outbox-relay/outbox-relay/internal/monitor"
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
+	"github.com/outbox-relay/outbox-relay/internal/postgres/store"
 	"github.com/outbox-relay/outbox-relay/internal/retry"
 	"github.com/outbox-relay/outbox-relay/internal/sink"
-	"github.com/outbox-relay/outbox-relay/internal/store"
+	"github.com/outbox-relay/outbox-relay/internal/telemetry"
 )
 
 // beginTerm takes over exactly-once delivery, and returns how far earlier leaders have come.
@@ -68,7 +68,7 @@ func (a *attempt) openTransactions(ctx context.Context, stored checkpoint.Term) 
 		}
 		a.failed(err)
 		a.state.KafkaFailed()
-		a.state.SetWaiting(monitor.OnKafka, sink.DescribeFailure(err))
+		a.state.SetWaiting(telemetry.OnKafka, sink.DescribeFailure(err))
 		if err := backoff.Wait(ctx); err != nil {
 			return nil, marks, err
 		}

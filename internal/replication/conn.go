@@ -71,7 +71,7 @@ func (c *Conn) CreateSlot(ctx context.Context) (start event.LSN, exported string
 	name := c.cfg.Postgres.Slot
 	created, err := c.createPatiently(ctx, name, options)
 	if postgres.HasCode(err, pgerrcode.ConfigurationLimitExceeded) {
-		return 0, "", config.Errorf("cannot create slot %s (%s): drop an unused one, or raise max_replication_slots", name, postgres.Message(err))
+		return 0, "", event.Mistakef("cannot create slot %s (%s): drop an unused one, or raise max_replication_slots", name, postgres.Message(err))
 	}
 	if err != nil {
 		return 0, "", fmt.Errorf("create slot %s: %w", name, err)

@@ -13,6 +13,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/outbox-relay/outbox-relay/internal/config"
+	"github.com/outbox-relay/outbox-relay/internal/event"
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
 )
 
@@ -97,14 +98,14 @@ func (p Publication) Ensure(ctx context.Context, db postgres.Querier) error {
 		case err != nil || state.Fault == "":
 			return err
 		case state.Exists && !state.Own:
-			return config.Errorf("%s, and the relay did not make it: name another in postgres.publication, or run: %s", state.Fault, state.Fix)
+			return event.Mistakef("%s, and the relay did not make it: name another in postgres.publication, or run: %s", state.Fault, state.Fix)
 		case state.Fix == tried:
-			return config.Errorf("%s, even after %s Name another in postgres.publication", state.Fault, tried)
+			return event.Mistakef("%s, even after %s Name another in postgres.publication", state.Fault, tried)
 		}
 		tried = state.Fix
 		_, err = db.Exec(ctx, state.Fix)
 		if postgres.HasCode(err, pgerrcode.InsufficientPrivilege) {
-			return config.Errorf("%s, and the relay may not see to that (%s): have a DBA run: %s", state.Fault, postgres.Message(err), state.Fix)
+			return event.Mistakef("%s, and the relay may not see to that (%s): have a DBA run: %s", state.Fault, postgres.Message(err), state.Fix)
 		}
 		if err != nil {
 			return fmt.Errorf("set up publication %s: %w", p.name, err)

@@ -8,7 +8,6 @@ import (
 	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
 
-	"github.com/outbox-relay/outbox-relay/internal/config"
 	"github.com/outbox-relay/outbox-relay/internal/event"
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
 )
@@ -74,12 +73,12 @@ func (s Slot) CheckKind() error {
 	default:
 		return nil
 	}
-	return config.Errorf("slot %s %s: name another in postgres.slot", s.Name, fault)
+	return event.Mistakef("slot %s %s: name another in postgres.slot", s.Name, fault)
 }
 
 // NotOwned is the error for a slot that has the name which the relay needs, and that the relay neither made nor adopted.
 func (s Slot) NotOwned() error {
-	return config.Errorf("slot %s exists, and the relay neither made nor adopted it: name another in postgres.slot, "+
+	return event.Mistakef("slot %s exists, and the relay neither made nor adopted it: name another in postgres.slot, "+
 		"or, if nothing else needs it, run SELECT pg_drop_replication_slot(%s);", s.Name, postgres.Literal(s.Name))
 }
 
@@ -101,7 +100,7 @@ func DropSlot(ctx context.Context, db postgres.Querier, name string) error {
 	case postgres.HasCode(err, pgerrcode.ObjectInUse):
 		return fmt.Errorf("%w: %s", ErrSlotInUse, postgres.Message(err))
 	case postgres.HasCode(err, pgerrcode.InsufficientPrivilege):
-		return config.Errorf("slot %s would keep WAL for ever, and the relay's role may not drop it: have a DBA run: SELECT pg_drop_replication_slot(%s);",
+		return event.Mistakef("slot %s would keep WAL for ever, and the relay's role may not drop it: have a DBA run: SELECT pg_drop_replication_slot(%s);",
 			name, postgres.Literal(name))
 	default:
 		return fmt.Errorf("drop slot %s: %w", name, err)
@@ -112,12 +111,12 @@ func DropSlot(ctx context.Context, db postgres.Querier, name string) error {
 func CheckServer(server postgres.Server) error {
 	switch {
 	case server.WALLevel != "logical":
-		return config.Errorf("wal_level is %s, and streaming needs logical: run ALTER SYSTEM SET wal_level = logical; and restart Postgres", server.WALLevel)
+		return event.Mistakef("wal_level is %s, and streaming needs logical: run ALTER SYSTEM SET wal_level = logical; and restart Postgres", server.WALLevel)
 	case !server.MayReplicate:
-		return config.Errorf("role %s may not replicate: have a DBA run ALTER ROLE %s REPLICATION; (on RDS, grant it rds_replication)",
+		return event.Mistakef("role %s may not replicate: have a DBA run ALTER ROLE %s REPLICATION; (on RDS, grant it rds_replication)",
 			server.Role, postgres.Identifier(server.Role))
 	case server.TakesRelayForStandby():
-		return config.Errorf("synchronous_standby_names (%s) matches the relay, so commits would wait for Kafka: list the real standbys by name",
+		return event.Mistakef("synchronous_standby_names (%s) matches the relay, so commits would wait for Kafka: list the real standbys by name",
 			server.SynchronousStandbys)
 	default:
 		return nil

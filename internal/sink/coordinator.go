@@ -10,10 +10,10 @@ import (
 	"github.com/segmentio/kafka-go/protocol/addpartitionstotxn"
 	"github.com/segmentio/kafka-go/protocol/endtxn"
 
-	"github.com/outbox-relay/outbox-relay/internal/batch"
-	"github.com/outbox-relay/outbox-relay/internal/broker"
 	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
 	"github.com/outbox-relay/outbox-relay/internal/config"
+	"github.com/outbox-relay/outbox-relay/internal/kafka/batch"
+	"github.com/outbox-relay/outbox-relay/internal/kafka/broker"
 	"github.com/outbox-relay/outbox-relay/internal/retry"
 )
 

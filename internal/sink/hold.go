@@ -1,8 +1,8 @@
 package sink
 
 import (
-	"github.com/outbox-relay/outbox-relay/internal/batch"
 	"github.com/outbox-relay/outbox-relay/internal/event"
+	"github.com/outbox-relay/outbox-relay/internal/kafka/batch"
 )
 
 // Hold replaces the keys whose events go to the Parker with the given ones and those of refusals not stored yet.

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/outbox-relay/outbox-relay/internal/batch"
 	"github.com/outbox-relay/outbox-relay/internal/event"
+	"github.com/outbox-relay/outbox-relay/internal/kafka/batch"
 	"github.com/outbox-relay/outbox-relay/internal/retry"
 )
 

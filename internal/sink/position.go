@@ -9,28 +9,28 @@ import (
 
 	"github.com/segmentio/kafka-go"
 
-	"github.com/outbox-relay/outbox-relay/internal/broker"
 	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
 	"github.com/outbox-relay/outbox-relay/internal/config"
 	"github.com/outbox-relay/outbox-relay/internal/event"
-	"github.com/outbox-relay/outbox-relay/internal/reader"
+	"github.com/outbox-relay/outbox-relay/internal/kafka/broker"
+	"github.com/outbox-relay/outbox-relay/internal/kafka/consumer"
 )
 
 // ReadMarks returns what the position topic holds for a database whose last term is the stored one.
 // After OpenTransactions, set fenced: it then waits for the fenced producer's transaction to end.
 func ReadMarks(ctx context.Context, client *broker.Client, topic string, stored checkpoint.Term, fenced bool) (marks checkpoint.Marks, err error) {
-	if marks.End, err = reader.StableEnd(ctx, client, topic, fenced); err != nil {
+	if marks.End, err = consumer.StableEnd(ctx, client, topic, fenced); err != nil {
 		return marks, fmt.Errorf("read the position in %s: %w", topic, err)
 	}
 	last := func(from int64, wanted func(checkpoint.Mark) bool) (*checkpoint.Mark, error) {
 		var found *checkpoint.Mark
-		err := reader.Backwards(ctx, client, topic, from, marks.End, func(record *reader.Record) (bool, error) {
+		err := consumer.Backwards(ctx, client, topic, from, marks.End, func(record *consumer.Record) (bool, error) {
 			mark := checkpoint.Mark{Offset: record.Offset}
 			if record.Value == nil {
 				return false, nil
 			}
 			if json.Unmarshal(record.Value, &mark) != nil || mark.Format != checkpoint.MarkFormat {
-				return false, config.Errorf("topic %s holds something other than a position that this release can read: "+
+				return false, event.Mistakef("topic %s holds something other than a position that this release can read: "+
 					"upgrade the relay, or set kafka.position_topic to a topic of its own", topic)
 			}
 			if wanted(mark) {
@@ -38,7 +38,7 @@ func ReadMarks(ctx context.Context, client *broker.Client, topic string, stored 
 			}
 			return found != nil, nil
 		})
-		if err != nil && !config.IsMistake(err) {
+		if err != nil && !event.IsMistake(err) {
 			err = fmt.Errorf("read the position in %s: %w", topic, err)
 		}
 		return found, err

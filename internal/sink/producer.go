@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/outbox-relay/outbox-relay/internal/batch"
-	"github.com/outbox-relay/outbox-relay/internal/broker"
+	"github.com/outbox-relay/outbox-relay/internal/kafka/batch"
+	"github.com/outbox-relay/outbox-relay/internal/kafka/broker"
 )
 
 // initProducer gets a producer id: a fresh one, or the transactional id's with its next epoch.

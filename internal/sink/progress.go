@@ -3,7 +3,7 @@ package sink
 import (
 	"time"
 
-	"github.com/outbox-relay/outbox-relay/internal/batch"
+	"github.com/outbox-relay/outbox-relay/internal/kafka/batch"
 )
 
 // Progress says how far the sink has come.

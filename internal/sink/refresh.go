@@ -9,9 +9,9 @@ import (
 
 	"github.com/segmentio/kafka-go"
 
-	"github.com/outbox-relay/outbox-relay/internal/batch"
-	"github.com/outbox-relay/outbox-relay/internal/broker"
 	"github.com/outbox-relay/outbox-relay/internal/event"
+	"github.com/outbox-relay/outbox-relay/internal/kafka/batch"
+	"github.com/outbox-relay/outbox-relay/internal/kafka/broker"
 	"github.com/outbox-relay/outbox-relay/internal/retry"
 )
 

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/outbox-relay/outbox-relay/internal/batch"
+	"github.com/outbox-relay/outbox-relay/internal/kafka/batch"
 )
 
 // reshape gives a topic count lanes, none if it is gone, and places all its queued records afresh, in order.

@@ -12,9 +12,9 @@ import (
 	"github.com/segmentio/kafka-go/compress/snappy"
 	"github.com/segmentio/kafka-go/protocol/produce"
 
-	"github.com/outbox-relay/outbox-relay/internal/batch"
-	"github.com/outbox-relay/outbox-relay/internal/broker"
 	"github.com/outbox-relay/outbox-relay/internal/event"
+	"github.com/outbox-relay/outbox-relay/internal/kafka/batch"
+	"github.com/outbox-relay/outbox-relay/internal/kafka/broker"
 )
 
 // These bound what a request adds to its batches: once, and for each partition with its topic's name.

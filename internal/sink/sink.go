@@ -13,10 +13,10 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/outbox-relay/outbox-relay/internal/batch"
-	"github.com/outbox-relay/outbox-relay/internal/broker"
 	"github.com/outbox-relay/outbox-relay/internal/config"
 	"github.com/outbox-relay/outbox-relay/internal/event"
+	"github.com/outbox-relay/outbox-relay/internal/kafka/batch"
+	"github.com/outbox-relay/outbox-relay/internal/kafka/broker"
 )
 
 // Options configure a Sink.

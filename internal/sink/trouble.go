@@ -6,7 +6,7 @@ import (
 
 	"github.com/segmentio/kafka-go"
 
-	"github.com/outbox-relay/outbox-relay/internal/broker"
+	"github.com/outbox-relay/outbox-relay/internal/kafka/broker"
 	"github.com/outbox-relay/outbox-relay/internal/retry"
 )
 

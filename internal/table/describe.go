@@ -13,8 +13,9 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/outbox-relay/outbox-relay/internal/config"
+	"github.com/outbox-relay/outbox-relay/internal/event"
+	"github.com/outbox-relay/outbox-relay/internal/mapping"
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
-	"github.com/outbox-relay/outbox-relay/internal/route"
 )
 
 // ErrMissing marks the error for a table that does not exist.
@@ -43,7 +44,7 @@ type Table struct {
 	definition     string
 	receiptTrigger bool
 	outbox         config.Outbox
-	mapping        *route.Mapping
+	mapping        *mapping.Mapping
 }
 
 // These find rows of the table c that the stream would leave out.
@@ -73,18 +74,18 @@ func Describe(ctx context.Context, db postgres.Querier, cfg *config.Config) (*Ta
 			&t.database, &t.computed, &t.toast, &t.definition, &t.tracking.begun, &t.tracking.triggers, &t.tracking.columns, &t.tracking.sequence, &t.Indexed)
 	switch {
 	case errors.Is(err, pgx.ErrNoRows):
-		return nil, config.Errorf("table %s %w: correct outbox.table (names keep their case), or make it with `outbox-relay init`", t.Name, ErrMissing)
+		return nil, event.Mistakef("table %s %w: correct outbox.table (names keep their case), or make it with `outbox-relay init`", t.Name, ErrMissing)
 	case err != nil:
 		return nil, fmt.Errorf("describe table %s: %w", t.Name, err)
 	case kind != "r" && kind != "p":
-		return nil, config.Errorf("%s is not a table: set outbox.table to the table that the application inserts into", t.Name)
+		return nil, event.Mistakef("%s is not a table: set outbox.table to the table that the application inserts into", t.Name)
 	case inheritedFrom:
-		return nil, config.Errorf("other tables inherit from %s, and neither the stream nor the tracking covers their rows, in any mode: "+
+		return nil, event.Mistakef("other tables inherit from %s, and neither the stream nor the tracking covers their rows, in any mode: "+
 			"detach each with ALTER TABLE ... NO INHERIT, or use declarative partitioning", t.Name)
 	case persistence != "p":
-		return nil, config.Errorf("table %s is unlogged, so a crash would lose its events: ALTER TABLE %s SET LOGGED", t.Name, t.SQL())
+		return nil, event.Mistakef("table %s is unlogged, so a crash would lose its events: ALTER TABLE %s SET LOGGED", t.Name, t.SQL())
 	case unloggedPartition != "":
-		return nil, config.Errorf("partition %s of %s is unlogged or foreign, and the stream leaves its rows out: "+
+		return nil, event.Mistakef("partition %s of %s is unlogged or foreign, and the stream leaves its rows out: "+
 			"detach it or SET it LOGGED, and see to the events that it holds", unloggedPartition, t.Name)
 	}
 	t.Partitioned, t.Tracked = kind == "p", t.tracking.triggers && t.tracking.columns && t.tracking.sequence

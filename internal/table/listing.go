@@ -9,7 +9,7 @@ import (
 	"github.com/jackc/pgerrcode"
 
 	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
-	"github.com/outbox-relay/outbox-relay/internal/config"
+	"github.com/outbox-relay/outbox-relay/internal/event"
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
 )
 
@@ -90,7 +90,7 @@ func (r *Reader) CheckCondition(ctx context.Context, condition string) error {
 	case r.conn.IsClosed(), postgres.HasCode(err, pgerrcode.InsufficientPrivilege):
 		return r.explain(err)
 	default:
-		return config.Errorf("source.backfill_where is not a condition on %s (%s): write it as it would follow WHERE",
+		return event.Mistakef("source.backfill_where is not a condition on %s (%s): write it as it would follow WHERE",
 			r.table.Name, postgres.Message(err))
 	}
 }

@@ -6,9 +6,8 @@ import (
 	"strings"
 
 	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
-	"github.com/outbox-relay/outbox-relay/internal/config"
 	"github.com/outbox-relay/outbox-relay/internal/event"
-	"github.com/outbox-relay/outbox-relay/internal/route"
+	"github.com/outbox-relay/outbox-relay/internal/mapping"
 )
 
 // Mapped returns the columns that records are made of.
@@ -23,29 +22,29 @@ func (t *Table) Mapped() []event.Column {
 }
 
 // Router checks the mapping against the table, and binds it to the shape that Mapped gives.
-func (t *Table) Router() (*route.Router, error) {
+func (t *Table) Router() (*mapping.Router, error) {
 	router, err := t.mapping.Bind(t.Mapped())
-	if missing, ok := errors.AsType[*route.MissingColumnError](err); ok {
+	if missing, ok := errors.AsType[*mapping.MissingColumnError](err); ok {
 		names := make([]string, len(t.Columns))
 		for i, column := range t.Columns {
 			names[i] = column.Name
 		}
-		return nil, config.Errorf("table %s has no column %q: set %s to one of %s", t.Name, missing.Column, missing.Setting, strings.Join(names, ", "))
+		return nil, event.Mistakef("table %s has no column %q: set %s to one of %s", t.Name, missing.Column, missing.Setting, strings.Join(names, ", "))
 	}
 	if err != nil {
-		return nil, config.Errorf("table %s: %w", t.Name, err)
+		return nil, event.Mistakef("table %s: %w", t.Name, err)
 	}
 	for _, name := range t.mapping.Columns() {
 		if column, _ := t.Column(name); column.Generated {
-			return nil, config.Errorf("column %q of %s is generated, and the stream leaves such columns out: map the columns that it is made from", name, t.Name)
+			return nil, event.Mistakef("column %q of %s is generated, and the stream leaves such columns out: map the columns that it is made from", name, t.Name)
 		}
 	}
 	return router, nil
 }
 
 // Bind returns a router for rows that were written when the table had these columns, and follows a rename by their numbers.
-// It fails only if they hide the key or the topic; see route.Mapping.BindOlder.
-func (t *Table) Bind(columns []event.Column) (*route.Router, error) {
+// It fails only if they hide the key or the topic; see mapping.Mapping.BindOlder.
+func (t *Table) Bind(columns []event.Column) (*mapping.Router, error) {
 	columns, missingIsNew := slices.Clone(columns), true
 	for i, old := range columns {
 		now, numbered := t.numbered(old.Number)

@@ -19,8 +19,8 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/config"
 	"github.com/outbox-relay/outbox-relay/internal/decode"
 	"github.com/outbox-relay/outbox-relay/internal/event"
+	"github.com/outbox-relay/outbox-relay/internal/mapping"
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
-	"github.com/outbox-relay/outbox-relay/internal/route"
 )
 
 // pageRows is how many rows one round trip brings.
@@ -158,7 +158,7 @@ func (r *Reader) readLarge(row *Row, body io.Reader, size int, now time.Time) er
 
 // Route makes a row's record with the router of Table.Router, for a caller that parks nothing. With a fault, the record
 // is incomplete: the row is unusable, or a value that the record needs is above source.max_row_size.
-func (r *Reader) Route(router *route.Router, row *Row) (record *event.Record, fault, err error) {
+func (r *Reader) Route(router *mapping.Router, row *Row) (record *event.Record, fault, err error) {
 	values, overflowed := row.Values, false
 	if row.Large != nil {
 		uses := r.table.Uses(r.columns)
@@ -196,7 +196,7 @@ func (r *Reader) explain(err error) error {
 		return &config.RowSizeError{Size: config.Size(large.ActualBodyLen), Limit: r.limit}
 	}
 	if server, ok := errors.AsType[*pgconn.PgError](err); ok && server.Code == pgerrcode.InsufficientPrivilege {
-		return config.Errorf("cannot read table %s (%s): have a DBA run the grants that `outbox-relay init --print` gives, "+
+		return event.Mistakef("cannot read table %s (%s): have a DBA run the grants that `outbox-relay init --print` gives, "+
 			"and exempt the role from row security", r.table.Name, server.Message)
 	}
 	return fmt.Errorf("read table %s: %w", r.table.Name, err)

@@ -5,8 +5,7 @@ import (
 	"fmt"
 
 	"github.com/jackc/pgx/v5"
-
-	"github.com/outbox-relay/outbox-relay/internal/config"
+	"github.com/outbox-relay/outbox-relay/internal/event"
 )
 
 // Newcomers has conditions for the rows of a restored table that were written in this cluster.
@@ -81,7 +80,7 @@ func (r *Reader) CheckLabels(ctx context.Context) (inherited bool, err error) {
 		return false, r.explain(err)
 	}
 	if foreign {
-		return false, config.Errorf("rows of %s carry the transaction ids of another cluster: run `outbox-relay recover` for a relay that was "+
+		return false, event.Mistakef("rows of %s carry the transaction ids of another cluster: run `outbox-relay recover` for a relay that was "+
 			"restored with them or, with none, have the table's owner run: BEGIN; SET LOCAL outbox_relay.restoring = on; UPDATE %s SET %s = 0 WHERE %s; COMMIT;",
 			t.Name, t.SQL(), t.TxIDSQL(), ahead)
 	}

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/outbox-relay/outbox-relay/internal/route"
+	"github.com/outbox-relay/outbox-relay/internal/mapping"
 )
 
 // CreatedInSQL is a condition for the rows from since up to but excluding until. A zero time sets no bound.
@@ -20,7 +20,7 @@ func (t *Table) CreatedInSQL(since, until time.Time) string {
 }
 
 // Keys turns keys as a person types them into records' keys. The rows of those keys meet the condition, and others may.
-func (t *Table) Keys(router *route.Router, typed ...string) (keys [][]byte, condition string, err error) {
+func (t *Table) Keys(router *mapping.Router, typed ...string) (keys [][]byte, condition string, err error) {
 	var column Column
 	if t.outbox.KeyMember == "" {
 		column, _ = t.Column(t.outbox.Columns.Key)

@@ -12,7 +12,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
-	"github.com/outbox-relay/outbox-relay/internal/config"
+	"github.com/outbox-relay/outbox-relay/internal/event"
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
 )
 
@@ -103,9 +103,9 @@ func (t *Table) renumber(ctx context.Context, tx pgx.Tx, condition, order string
 func (t *Table) explainRewrite(err error) error {
 	switch {
 	case postgres.HasCode(err, pgerrcode.InsufficientPrivilege):
-		return config.Errorf("this recovery rewrites the tracking columns (%s): run recover once as the owner of %s", postgres.Message(err), t.Name)
+		return event.Mistakef("this recovery rewrites the tracking columns (%s): run recover once as the owner of %s", postgres.Message(err), t.Name)
 	case postgres.HasCode(err, pgerrcode.ObjectNotInPrerequisiteState):
-		return config.Errorf("rows of %s need new numbers, which the triggers of an earlier release refuse: run `outbox-relay init`, and then recover again", t.Name)
+		return event.Mistakef("rows of %s need new numbers, which the triggers of an earlier release refuse: run `outbox-relay init`, and then recover again", t.Name)
 	case postgres.HasCode(err, pgerrcode.LockNotAvailable):
 		return fmt.Errorf("long transactions keep %s locked: find them in pg_stat_activity, and run recover again", t.Name)
 	default:

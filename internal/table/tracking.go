@@ -7,8 +7,9 @@ import (
 
 	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
 	"github.com/outbox-relay/outbox-relay/internal/config"
+	"github.com/outbox-relay/outbox-relay/internal/event"
+	"github.com/outbox-relay/outbox-relay/internal/mapping"
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
-	"github.com/outbox-relay/outbox-relay/internal/route"
 )
 
 // The triggers of a tracked table, and the comment on RowTrigger where init made the table itself.
@@ -48,7 +49,7 @@ func (t *Table) TrackingFault() error {
 	case !t.tracking.begun:
 		return nil
 	case !t.tracking.columns:
-		return config.Errorf("the tracking of %s is broken, as column %q is no identity or column %q has lost its default or NOT NULL: "+
+		return event.Mistakef("the tracking of %s is broken, as column %q is no identity or column %q has lost its default or NOT NULL: "+
 			"undo that change, or drop both columns, and run `outbox-relay init --track` as the table's owner", t.Name, t.outbox.Columns.Seq, t.outbox.Columns.TxID)
 	case !t.tracking.triggers:
 		lacks = "its triggers are dropped, or not set to ENABLE ALWAYS"
@@ -59,7 +60,7 @@ func (t *Table) TrackingFault() error {
 	default:
 		return nil
 	}
-	return config.Errorf("the tracking of %s is broken, as %s: run `outbox-relay init --track` as the table's owner", t.Name, lacks)
+	return event.Mistakef("the tracking of %s is broken, as %s: run `outbox-relay init --track` as the table's owner", t.Name, lacks)
 }
 
 // OnlySequenceUnfit reports whether the table would be tracked, but for the settings of its sequence.
@@ -80,17 +81,17 @@ func FitName(stem, suffix string) string {
 }
 
 // TrackedSQL is a condition that holds while the table with the given OID has the tracking's columns and triggers.
-func TrackedSQL(oid string, names route.Columns) string {
+func TrackedSQL(oid string, names mapping.Columns) string {
 	return "(" + triggersSQL(oid) + " AND " + columnsSQL(oid, names) + ")"
 }
 
-func columnsSQL(oid string, names route.Columns) string {
+func columnsSQL(oid string, names mapping.Columns) string {
 	return fmt.Sprintf(`((SELECT count(*) FROM pg_attribute WHERE attrelid = %s
 		AND (attname = %s AND atthasdef AND attnotnull OR attname = %s AND (attidentity <> '' OR NOT attislocal))) = 2)`,
 		oid, postgres.Literal(names.TxID), postgres.Literal(names.Seq))
 }
 
-func sequenceSQL(oid string, names route.Columns) string {
+func sequenceSQL(oid string, names mapping.Columns) string {
 	return fmt.Sprintf(`(SELECT d.objid FROM pg_depend d JOIN pg_attribute a ON a.attrelid = d.refobjid AND a.attnum = d.refobjsubid
 		WHERE d.classid = 'pg_class'::regclass AND d.refclassid = 'pg_class'::regclass AND d.refobjid = %s AND d.deptype = 'i' AND a.attname = %s)`,
 		oid, postgres.Literal(names.Seq))
@@ -107,7 +108,7 @@ func triggersSQL(oid string) string {
 }
 
 // IndexedSQL is a condition that holds while the table with the given OID has the tracking columns and their index.
-func IndexedSQL(oid string, names route.Columns) string {
+func IndexedSQL(oid string, names mapping.Columns) string {
 	return fmt.Sprintf(`EXISTS (SELECT FROM pg_index i
 			JOIN pg_attribute txid ON txid.attrelid = i.indrelid AND txid.attnum = i.indkey[0]
 			JOIN pg_attribute seq ON seq.attrelid = i.indrelid AND seq.attnum = i.indkey[1]

@@ -1,0 +1,96 @@
+package audit
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgtype"
+	"github.com/segmentio/kafka-go"
+
+	"github.com/outbox-relay/outbox-relay/internal/event"
+	"github.com/outbox-relay/outbox-relay/internal/kafka/consumer"
+	"github.com/outbox-relay/outbox-relay/internal/telemetry/report"
+)
+
+// A record may be stamped before its row's creation by the clocks' difference, and by a time zone's if the column has none.
+const (
+	clockSlack = time.Hour
+	zoneSlack  = 14 * time.Hour
+)
+
+// addRow notes a row, and that its partition must be read.
+func (c *comparison) addRow(ctx context.Context, r row) error {
+	t, err := c.topic(ctx, r.Topic)
+	if err != nil {
+		return err
+	}
+	e := entry{
+		source: fromTable, id: string(r.ID()), event: digestOf(r.ID()), key: digestOf(r.Key),
+		topic: t.index, partition: t.place(r.Placement), rank: r.rank, time: millis(r.created), traits: r.traits,
+	}
+	t.oldest = min(t.oldest, e.time)
+	if !r.Timestamp.IsZero() {
+		e.time = millis(r.Timestamp)
+		t.oldest = min(t.oldest, e.time)
+	}
+	if c.order == "" {
+		e.rank = e.time
+	}
+	t.want(e.partition)
+	return c.sightings.add(e)
+}
+
+func (t *topic) place(placement event.Placement) int64 {
+	if partition, fixed := placement.Partition(max(t.keyed, 1)); fixed {
+		return int64(partition)
+	}
+	return -1
+}
+
+func millis(t time.Time) int64 {
+	if t.IsZero() {
+		return 0
+	}
+	return t.UnixMilli()
+}
+
+// addWithheld must come before addRecords, as an event leaves the parking only once Kafka has it.
+func (c *comparison) addWithheld(w withheld) error {
+	return c.sightings.add(entry{source: fromParking, verdict: w.verdict, id: string(w.id), event: digestOf(w.id), topic: -1, time: millis(w.committed)})
+}
+
+// addRecords reads on in the wanted partitions. Admit may complete an entry, or turn it away.
+func (c *comparison) addRecords(ctx context.Context, admit func(e *entry, id []byte) bool) error {
+	progress := report.StartProgress("reading Kafka", -1)
+	defer progress.Finish()
+	var e entry
+	for _, t := range c.topics {
+		err := t.readOn(ctx, c.kafka, c.readFrom(t), func(partition int, r *consumer.Record) error {
+			progress.Count()
+			id := r.Header(c.cfg.Outbox.IDHeader)
+			e = entry{
+				source: fromKafka, event: digestOf(id), key: digestOf(r.Key),
+				topic: t.index, partition: int64(partition), offset: r.Offset, time: r.Time.UnixMilli(),
+			}
+			if id == nil || !admit(&e, id) {
+				return nil
+			}
+			return c.sightings.add(e)
+		})
+		if errors.Is(err, kafka.TopicAuthorizationFailed) {
+			t.forbid()
+		} else if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *comparison) readFrom(t *topic) time.Time {
+	from := time.UnixMilli(min(t.oldest, time.Now().UnixMilli())).Add(-clockSlack)
+	if created, _ := c.table.Column(c.cfg.Outbox.Columns.CreatedAt); created.Type == pgtype.TimestampOID {
+		return from.Add(-zoneSlack)
+	}
+	return from
+}

@@ -1,0 +1,154 @@
+package audit
+
+import (
+	"context"
+	"encoding/binary"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/outbox-relay/outbox-relay/internal/config"
+	"github.com/outbox-relay/outbox-relay/internal/decode"
+	"github.com/outbox-relay/outbox-relay/internal/event"
+	"github.com/outbox-relay/outbox-relay/internal/mapping"
+	"github.com/outbox-relay/outbox-relay/internal/postgres"
+	"github.com/outbox-relay/outbox-relay/internal/postgres/store"
+	"github.com/outbox-relay/outbox-relay/internal/table"
+)
+
+// outbox is the database's side of a comparison.
+type outbox struct {
+	cfg    *config.Config
+	conn   *pgx.Conn
+	table  *table.Table
+	router *mapping.Router
+	// order names the integer column that gives the rows' order, if there is one.
+	order string
+	// checkpoint is nil before the relay's first start. It is read before all else,
+	// so that whatever it vouches for is by then parked or in Kafka.
+	checkpoint *store.Checkpoint
+	layouts    map[string]layout
+}
+
+func openOutbox(ctx context.Context, cfg *config.Config) (*outbox, error) {
+	conn, err := postgres.Observe(ctx, cfg.Postgres, postgres.ForBulkReading(cfg.Source.MaxRowSize))
+	if err != nil {
+		return nil, err
+	}
+	o := &outbox{cfg: cfg, conn: conn}
+	if err := o.describe(ctx); err != nil {
+		postgres.Close(conn)
+		return nil, err
+	}
+	return o, nil
+}
+
+func (o *outbox) describe(ctx context.Context) (err error) {
+	if o.table, err = table.Describe(ctx, o.conn, o.cfg); err != nil {
+		return err
+	}
+	if o.router, err = o.table.Router(); err != nil {
+		return err
+	}
+	o.order = o.orderColumn()
+	if installed, err := store.Installed(ctx, o.conn); !installed || err != nil {
+		return err
+	}
+	if o.checkpoint, err = store.Load(ctx, o.conn, o.cfg.Name); err != nil {
+		return err
+	}
+	return o.readLayouts(ctx)
+}
+
+// proves reports whether the checkpoint tells of each row whether it is confirmed.
+func (o *outbox) proves() bool {
+	c := o.checkpoint
+	return o.table.Tracked && c != nil && c.Table == o.table.OID && !c.Snapshot.IsZero() && c.Backfill == ""
+}
+
+// orderColumn takes no time for an order: a transaction that began first may lock the aggregate second.
+func (o *outbox) orderColumn() string {
+	names := o.cfg.Outbox.Columns
+	if order := o.table.Order(); len(order) > 0 && (order[0] == names.Seq || order[0] == names.ID) {
+		return order[0]
+	}
+	return ""
+}
+
+// row is a row of the table. Its record lacks the value, and is valid until the visitor returns.
+type row struct {
+	*event.Record
+	rank    int64
+	created time.Time
+	traits  traits
+}
+
+// readRows visits the rows that meet a condition, in no order, so that the server neither sorts nor keeps them.
+func (o *outbox) readRows(ctx context.Context, condition string, visit func(row) error) (err error) {
+	columns, facts := o.columnsSQL(), o.factsSQL()
+	formats := append(make([]int16, len(columns)), slices.Repeat([]int16{pgtype.BinaryFormatCode}, len(facts))...)
+	sql := "SELECT " + strings.Join(append(columns, facts...), ", ") + " FROM " + o.table.SQL() + " WHERE " + condition
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	result := o.conn.PgConn().ExecParams(ctx, sql, nil, nil, nil, formats)
+	for result.NextRow() {
+		if err := visit(o.parse(result.Values()[:len(columns)], result.Values()[len(columns):])); err != nil {
+			cancel()
+			_, _ = result.Close()
+			return err
+		}
+	}
+	_, err = result.Close()
+	return store.Explain(err, "read table "+o.table.Name.String())
+}
+
+// smallPayloadSQL holds for a payload that may make a tombstone, and does not read one that is stored apart.
+func (o *outbox) smallPayloadSQL() string {
+	return "coalesce(pg_column_size(" + postgres.Identifier(o.cfg.Outbox.Columns.Payload) + "), 0) < 16"
+}
+
+// columnsSQL lists the mapped columns, with NULL for a payload that is not needed.
+func (o *outbox) columnsSQL() (columns []string) {
+	for _, column := range o.table.Mapped() {
+		sql := postgres.Identifier(column.Name)
+		if column.Name == o.cfg.Outbox.Columns.Payload && !o.cfg.Mapping().PayloadRoutes() {
+			sql = "CASE WHEN " + o.smallPayloadSQL() + " THEN " + sql + " END"
+		}
+		columns = append(columns, sql)
+	}
+	return columns
+}
+
+func (o *outbox) factsSQL() []string {
+	rank, created, sent := "0", o.table.CreatedSQL(), "false"
+	if o.order != "" {
+		rank = "coalesce(" + postgres.Identifier(o.order) + ", 0)"
+	}
+	if o.table.Tracked {
+		// A row from before the upgrade may carry the upgrade's time.
+		created = "CASE WHEN " + o.table.SeqSQL() + " <> 0 THEN " + created + " END"
+	}
+	if o.proves() {
+		sent = o.table.SentSQL(o.checkpoint.Snapshot, o.checkpoint.HighSeq)
+	}
+	return []string{rank + "::bigint", created, sent, o.smallPayloadSQL()}
+}
+
+func (o *outbox) parse(columns, facts [][]byte) row {
+	// An unusable row still has its id, by which it is found among the parked ones.
+	record, _ := o.router.Route(columns)
+	r := row{Record: record, rank: int64(binary.BigEndian.Uint64(facts[0]))}
+	if facts[1] != nil {
+		r.created = decode.Time(facts[1])
+	}
+	if facts[2][0] == 1 {
+		r.traits |= confirmed
+	}
+	if facts[3][0] == 1 && record.Value == nil {
+		r.traits |= tombstone
+	}
+	return r
+}

@@ -1,0 +1,69 @@
+package audit
+
+import (
+	"bytes"
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/outbox-relay/outbox-relay/internal/event"
+	"github.com/outbox-relay/outbox-relay/internal/table"
+)
+
+// Query names events by an id, a key or both, as a person types them.
+type Query struct {
+	ID, Key string
+	// Topic and Since narrow the search, and Group is a consumer group to ask about.
+	Topic, Group string
+	Since        time.Time
+	// Limit is how many of the latest events to return.
+	Limit int
+}
+
+// bind turns the query into a record's bytes, and returns a condition that the rows meet.
+func (f *finder) bind() (string, error) {
+	condition := table.Everything
+	if f.table.HasCreated() {
+		condition = f.table.CreatedInSQL(f.query.Since, time.Time{})
+	}
+	if f.query.ID != "" {
+		column, _ := f.table.Column(f.cfg.Outbox.Columns.ID)
+		id, err := column.Canonical(f.query.ID)
+		if err != nil {
+			return "", event.Mistakef("the id %w: to look for a key, use --key", err)
+		}
+		f.id, condition = []byte(id), condition+" AND "+column.MayBeSQL(id)
+	}
+	if f.query.Key != "" {
+		keys, ofKey, err := f.table.Keys(f.router, f.query.Key)
+		if err != nil {
+			return "", event.Mistakef("--key: %w", err)
+		}
+		f.key, condition = keys[0], condition+" AND "+ofKey
+	}
+	return condition, nil
+}
+
+func (f *finder) matches(id []byte, key digest, topic string) bool {
+	return (f.id == nil || bytes.Equal(id, f.id)) && (f.key == nil || key == digestOf(f.key)) && (f.query.Topic == "" || topic == f.query.Topic)
+}
+
+// wantAllTopics marks the key's partition, or all, in every topic that the events can be in.
+func (f *finder) wantAllTopics(ctx context.Context) error {
+	names := []string{f.query.Topic}
+	if f.query.Topic == "" {
+		names = slices.DeleteFunc(slices.Sorted(maps.Keys(f.cluster.Topics)), func(name string) bool {
+			return f.cluster.Topics[name].Internal || !f.cfg.Mapping().MayRouteTo(name)
+		})
+	}
+	for _, name := range names {
+		t, err := f.topic(ctx, name)
+		if err != nil {
+			return err
+		}
+		t.oldest = min(t.oldest, millis(f.query.Since))
+		t.want(t.place(f.cfg.Mapping().Place(f.key)))
+	}
+	return nil
+}

@@ -1,0 +1,124 @@
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/outbox-relay/outbox-relay/internal/config"
+	"github.com/outbox-relay/outbox-relay/internal/postgres"
+	"github.com/outbox-relay/outbox-relay/internal/postgres/store"
+)
+
+const (
+	// leaderConnections counts those of a leader, and the one from which it looks at a silent one.
+	leaderConnections = 5
+	// scanKeyBytes is the least that the server keeps for each row of a scan, and scanMemory how much of that needs no file.
+	scanKeyBytes, scanMemory = 20, 32 << 20
+)
+
+// imposed are the server's settings that can stop the relay, and that its sessions cannot override.
+type imposed struct {
+	role string
+	// connections is the lower of the role's and the database's limit, and tempFiles is in bytes. Each is -1 for no limit.
+	connections int
+	tempFiles   int64
+	// tableBytes is the size of the table, and toScan counts the rows that the relay's next scan must list.
+	tableBytes, toScan int64
+	tracked            bool
+	// synchronous is synchronous_standby_names, and senders has the name of each replication connection but the relays'.
+	synchronous string
+	senders     []string
+}
+
+func (e *exam) checkSettings(ctx context.Context) ([]Finding, error) {
+	s := imposed{role: e.server.Role, synchronous: e.server.SynchronousStandbys}
+	var table uint32
+	if e.table != nil {
+		table, s.tracked = e.table.OID, e.table.Tracked
+	}
+	err := e.conn.QueryRow(ctx, `
+		SELECT coalesce(CASE WHEN NOT rolsuper THEN least(nullif(rolconnlimit, -1), nullif(datconnlimit, -1)) END, -1),
+		       (SELECT greatest(setting::bigint * 1024, -1) FROM pg_settings WHERE name = 'temp_file_limit'),
+		       (SELECT coalesce(sum(pg_table_size(oid)), 0)::bigint FROM pg_class WHERE oid = $1 OR oid IN (SELECT relid FROM pg_partition_tree($1))),
+		       ARRAY(SELECT application_name FROM pg_stat_replication WHERE application_name <> current_setting('application_name'))
+		FROM pg_roles, pg_database WHERE rolname = session_user AND datname = current_database()`, table).
+		Scan(&s.connections, &s.tempFiles, &s.tableBytes, &s.senders)
+	if err == nil && s.tracked && s.tempFiles >= 0 && s.tempFiles < s.tableBytes {
+		s.toScan, err = e.countToScan(ctx)
+	}
+	if err != nil {
+		return nil, err
+	}
+	problems := slices.Concat(s.judgeConnections(), s.judgeTempFiles(), s.judgeStandbys())
+	return orPassed(problems, "no limit on connections or temporary files is in the way, and no commit waits for an absent standby"), nil
+}
+
+func (e *exam) countToScan(ctx context.Context) (rows int64, err error) {
+	if installed, err := store.Installed(ctx, e.conn); !installed || err != nil {
+		return 0, nil //nolint:nilerr // another check reports that
+	}
+	row, err := store.Load(ctx, e.conn, e.cfg.Name)
+	if err != nil || row == nil || row.Snapshot.IsZero() || row.LSN != 0 && e.slot.Exists && !e.slot.Invalid {
+		return 0, err
+	}
+	err = e.conn.QueryRow(ctx, "SELECT count(*) FROM "+e.table.SQL()+" WHERE NOT "+e.table.SentSQL(row.Snapshot, row.HighSeq)).Scan(&rows)
+	return rows, err
+}
+
+func (s imposed) judgeConnections() []Finding {
+	if s.connections < 0 || s.connections >= leaderConnections {
+		return nil
+	}
+	level := Warned
+	// A scan needs a connection beside the lock's.
+	if s.tracked && s.connections < 2 {
+		level = Failed
+	}
+	return problem(level, fmt.Sprintf("raise the CONNECTION LIMIT of role %s or of the database to %d, and by one for each further replica",
+		s.role, leaderConnections), "the relay may open only %d connections, and a leader can need %d", s.connections, leaderConnections)
+}
+
+func (s imposed) judgeTempFiles() []Finding {
+	fix := fmt.Sprintf("ALTER ROLE %s SET temp_file_limit = -1; and restart the relay", postgres.Identifier(s.role))
+	switch limit := config.Size(s.tempFiles); {
+	case s.tempFiles < 0 || s.tempFiles >= s.tableBytes:
+		return nil
+	case s.toScan*scanKeyBytes > max(s.tempFiles, scanMemory):
+		return problem(Failed, fix, "temp_file_limit is %s, which cannot hold the list of %d unsent rows", limit, s.toScan)
+	default:
+		return problem(Warned, fix, "temp_file_limit is %s, less than the table, so a backfill, a replay or a long scan may fail", limit)
+	}
+}
+
+var (
+	// standbyList matches the form of synchronous_standby_names that has a count.
+	standbyList = regexp.MustCompile(`(?is)^\s*(?:first|any)?\s*(\d+)\s*\((.*)\)\s*$`)
+	standbyName = regexp.MustCompile(`"(?:[^"]|"")*"|[^\s,]+`)
+)
+
+// judgeStandbys goes by names, as an ordinary role may not see whether a standby is synchronous.
+func (s imposed) judgeStandbys() []Finding {
+	needed, list := 1, s.synchronous
+	if parts := standbyList.FindStringSubmatch(list); parts != nil {
+		needed, _ = strconv.Atoi(parts[1])
+		list = parts[2]
+	}
+	names, present := standbyName.FindAllString(list, -1), 0
+	for _, sender := range s.senders {
+		if slices.ContainsFunc(names, func(name string) bool {
+			name = strings.ReplaceAll(strings.Trim(name, `"`), `""`, `"`)
+			return name == "*" || strings.EqualFold(name, sender)
+		}) {
+			present++
+		}
+	}
+	if len(names) == 0 || present >= needed {
+		return nil
+	}
+	return problem(Failed, "start the standby, or take it out of synchronous_standby_names",
+		"synchronous_standby_names (%s) has %d of the %d standbys that it needs, so the relay's commits wait", s.synchronous, present, needed)
+}

@@ -1,0 +1,124 @@
+package doctor
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
+	"github.com/outbox-relay/outbox-relay/internal/command/status"
+	"github.com/outbox-relay/outbox-relay/internal/config"
+	"github.com/outbox-relay/outbox-relay/internal/relay"
+	"github.com/outbox-relay/outbox-relay/internal/table"
+)
+
+const sampleRows = 1000
+
+func (e *exam) checkTable(ctx context.Context) (problems []Finding, _ error) {
+	t, err := table.Describe(ctx, e.conn, e.cfg)
+	if err != nil {
+		return nil, err
+	}
+	e.table = t
+	if router, err := t.Router(); err != nil {
+		problems = append(problems, fromError(Failed, err))
+	} else {
+		e.router = router
+	}
+	if err := relay.CheckMode(e.cfg, capable, t); err != nil {
+		problems = append(problems, fromError(Failed, err))
+	} else if fault := t.TrackingFault(); fault != nil {
+		problems = append(problems, fromError(Warned, fault))
+	}
+	if t.Partitioned && !t.Tracked {
+		problems = append(problems, problem(Warned, "never update the partition key, or run `outbox-relay init --track`, whose triggers refuse that",
+			"an UPDATE that moves a row of %s to another partition publishes it again, as Postgres streams that as an insert", t.Name)...)
+	}
+	if t.Tracked {
+		return orPassed(problems, "%s is tracked, and has the mapped columns", t.Name), nil
+	}
+	return orPassed(problems, "%s is plain, and has the mapped columns; `init --track` would let it survive a lost slot", t.Name), nil
+}
+
+// checkRows maps a sample, the latest rows of a tracked table, and so learns the topics and sizes in use.
+func (e *exam) checkRows(ctx context.Context) ([]Finding, error) {
+	reader, err := table.OpenReader(ctx, e.cfg, e.table)
+	if err != nil {
+		return nil, err
+	}
+	defer reader.Close()
+	if where := e.cfg.Source.BackfillWhere; where != "" {
+		if err := reader.CheckCondition(ctx, where); err != nil {
+			return nil, err
+		}
+	}
+	listing, err := reader.List(ctx, e.sampleSQL(), "")
+	e.largest = map[string]config.Size{}
+	var unusable []error
+	for rows := 1; rows > 0 && err == nil; {
+		rows, err = listing.Next(ctx, func(row *table.Row) error {
+			e.sampled++
+			record, fault, err := reader.Route(e.router, row)
+			if fault != nil {
+				unusable = append(unusable, fault)
+			} else if err == nil {
+				e.largest[record.Topic] = max(e.largest[record.Topic], config.Size(record.Size()))
+			}
+			return err
+		})
+	}
+	switch {
+	case err != nil:
+		return nil, err
+	case len(unusable) > 0:
+		return problem(Warned, "correct what the application writes, or the config's outbox section",
+			"%d of %d sampled rows make no record, and such rows are parked; the first: %v", len(unusable), e.sampled, unusable[0]), nil
+	default:
+		return found(Passed, "each of %d sampled rows makes a record", e.sampled), nil
+	}
+}
+
+func (e *exam) sampleSQL() string {
+	order := ""
+	if e.table.Tracked {
+		order = " ORDER BY " + e.table.TxIDSQL() + " DESC"
+	}
+	return fmt.Sprintf("ctid = ANY (ARRAY(SELECT ctid FROM %s%s LIMIT %d))", e.table.SQL(), order, sampleRows)
+}
+
+func (e *exam) checkRelay(ctx context.Context) ([]Finding, error) {
+	state, err := status.Gather(ctx, e.conn, e.cfg, e.server, e.table)
+	if err != nil {
+		return nil, err
+	}
+	var problems []Finding
+	switch {
+	case state.State == status.NotStarted:
+		return e.checkFirstStart(), nil
+	case state.GapKind == checkpoint.GapOlderShape:
+		problems = found(Failed, "the relay is stopped: %s", state.Gap)
+	case state.State == status.Stopped:
+		problems = problem(Failed, "`outbox-relay recover`", "the relay is stopped at a gap: %s", state.Gap)
+	case state.State == status.NoLeader:
+		problems = problem(Warned, "start `outbox-relay run`", "no relay is running")
+	case state.WaitingFor != "":
+		problems = problem(Warned, "see the other findings, and the leader's log", "the relay on %s is waiting for %s", state.Leader, state.WaitingFor)
+	case state.State == status.Behind:
+		problems = problem(Warned, "see the other findings, and the leader's log", "the relay on %s is %s behind", state.Leader, state.Unsent.Age)
+	}
+	for _, topic := range state.UnusedPartitions {
+		problems = append(problems, problem(Warned, topic.Fix(), "%s", topic.Problem())...)
+	}
+	if state.Parked.Count > 0 {
+		problems = append(problems, problem(Warned, "`outbox-relay parked list` gives the reasons", "parked events: %d", state.Parked.Count)...)
+	}
+	return orPassed(problems, "the relay on %s leads, in mode %s", state.Leader, state.Mode), nil
+}
+
+func (e *exam) checkFirstStart() []Finding {
+	source := e.cfg.Source
+	if e.sampled > 0 && !e.slot.Exists && !e.table.MadeByInit && source.Backfill == "" && source.BackfillWhere == "" {
+		return problem(Failed, "set source.backfill to all to publish them, or to none",
+			"the relay will not start, as the table already has rows, which may have been sent long ago")
+	}
+	return found(Passed, "no relay has run under the name %s yet", e.cfg.Name)
+}

@@ -1,0 +1,86 @@
+package replay
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/outbox-relay/outbox-relay/internal/config"
+	"github.com/outbox-relay/outbox-relay/internal/event"
+	"github.com/outbox-relay/outbox-relay/internal/postgres"
+	"github.com/outbox-relay/outbox-relay/internal/postgres/store"
+	"github.com/outbox-relay/outbox-relay/internal/sink/topics"
+	"github.com/outbox-relay/outbox-relay/internal/table"
+)
+
+// sent names the rows that may be replayed: those that meet the condition, less the withheld ids.
+type sent struct {
+	table     *table.Table
+	condition string
+	// withheld is false for an id that is parked, and true for one that was only discarded.
+	withheld map[string]bool
+	topics   *topics.Memory
+}
+
+func findSent(ctx context.Context, cfg *config.Config) (sent, error) {
+	conn, err := postgres.Connect(ctx, cfg.Postgres, nil)
+	if err != nil {
+		return sent{}, err
+	}
+	defer postgres.Close(conn)
+	t, err := table.Describe(ctx, conn, cfg)
+	if err != nil {
+		return sent{}, err
+	}
+	if !t.Tracked {
+		return sent{}, event.Mistakef("table %s is plain, so nothing says which of its rows were sent: upgrade it with `outbox-relay init --track`", t.Name)
+	}
+	row, err := loadCheckpoint(ctx, conn, cfg.Name, t)
+	if err != nil {
+		return sent{}, err
+	}
+	// An event is parked before the checkpoint passes it, so this must be read second.
+	withheld, err := withheldIDs(ctx, conn, cfg.Name)
+	if err != nil {
+		return sent{}, err
+	}
+	known, err := topics.Load(ctx, conn, cfg, nil)
+	return sent{t, t.SentSQL(row.Snapshot, row.HighSeq), withheld, known}, err
+}
+
+func loadCheckpoint(ctx context.Context, conn *pgx.Conn, name string, t *table.Table) (*store.Checkpoint, error) {
+	server, err := postgres.DescribeServer(ctx, conn)
+	if err != nil {
+		return nil, err
+	}
+	row, err := store.Load(ctx, conn, name)
+	switch {
+	case err != nil:
+		return nil, err
+	case row == nil || row.Table != t.OID || row.Snapshot.IsZero() || row.Backfill != "":
+		return nil, fmt.Errorf("relay %s has confirmed no row of %s yet: check the name in the config, or let `outbox-relay run` catch up first", name, t.Name)
+	case row.SystemID != server.SystemID:
+		return nil, fmt.Errorf("the checkpoint of relay %s is from another cluster: run `outbox-relay recover` first", name)
+	default:
+		return row, nil
+	}
+}
+
+// withheldIDs goes by the id alone, since a change of the mapping may have given an event another topic.
+func withheldIDs(ctx context.Context, conn *pgx.Conn, name string) (map[string]bool, error) {
+	rows, _ := conn.Query(ctx, `SELECT event_id, bool_and(discarded) FROM (
+		SELECT event_id, false AS discarded FROM outbox_relay.parked WHERE relay = $1
+		UNION ALL SELECT event_id, true FROM outbox_relay.discarded WHERE relay = $1) ids GROUP BY event_id`, name)
+	var id []byte
+	var discarded bool
+	withheld := map[string]bool{}
+	_, err := pgx.ForEachRow(rows, []any{&id, &discarded}, func() error {
+		withheld[string(id)] = discarded
+		return nil
+	})
+	if err != nil {
+		return nil, fmt.Errorf("read the parked and discarded events: %w", err)
+	}
+	return withheld, nil
+}

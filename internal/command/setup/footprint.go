@@ -1,0 +1,204 @@
+package setup
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/outbox-relay/outbox-relay/internal/config"
+	"github.com/outbox-relay/outbox-relay/internal/event"
+	"github.com/outbox-relay/outbox-relay/internal/postgres"
+	"github.com/outbox-relay/outbox-relay/internal/postgres/store"
+	"github.com/outbox-relay/outbox-relay/internal/replication"
+	"github.com/outbox-relay/outbox-relay/internal/table"
+)
+
+// footprint is all that a relay has in a database.
+type footprint struct {
+	server postgres.Server
+	// installed says that the schema outbox_relay exists.
+	installed bool
+	// table and row are nil where there is none.
+	table   *table.Table
+	guarded bool
+	row     *store.Checkpoint
+	others  []*store.Checkpoint
+	parked  int64
+
+	// slot exists only if it is the relay's own. othersSlot names one that is not.
+	slot       replication.Slot
+	othersSlot string
+	// successor is the relay that has taken that slot over from this one, if any.
+	successor       string
+	ownsPublication bool
+	fingerprint     string
+}
+
+func survey(ctx context.Context, conn *pgx.Conn, cfg *config.Config) (f footprint, err error) {
+	if f.server, err = postgres.DescribeServer(ctx, conn); err != nil {
+		return f, err
+	}
+	if f.table, err = table.Describe(ctx, conn, cfg); err != nil && !errors.Is(err, table.ErrMissing) {
+		return f, err
+	}
+	if err := f.surveyState(ctx, conn, cfg); err != nil {
+		return f, err
+	}
+	err = f.surveyStream(ctx, conn, cfg)
+	return f, err
+}
+
+func (f *footprint) surveyState(ctx context.Context, conn *pgx.Conn, cfg *config.Config) (err error) {
+	var shutOut bool
+	err = conn.QueryRow(ctx, "SELECT coalesce(NOT has_schema_privilege(to_regnamespace('outbox_relay')::oid, 'USAGE'), false)").Scan(&shutOut)
+	if err != nil {
+		return fmt.Errorf("look for the schema outbox_relay: %w", err)
+	}
+	if shutOut {
+		return event.Mistakef("role %s may not use the schema outbox_relay: run `outbox-relay teardown` as the relay's role, "+
+			"and it will say what is left for another", f.server.Role)
+	}
+	if f.installed, err = store.Installed(ctx, conn); err != nil || !f.installed {
+		return err
+	}
+	if f.row, err = store.Load(ctx, conn, cfg.Name); err != nil {
+		return err
+	}
+	err = conn.QueryRow(ctx, "SELECT count(*) FROM outbox_relay.parked WHERE relay = $1", cfg.Name).Scan(&f.parked)
+	if err != nil || f.table == nil {
+		return err
+	}
+	if f.others, err = store.LoadAll(ctx, conn, f.table.OID); err != nil {
+		return err
+	}
+	f.others = slices.DeleteFunc(f.others, func(other *store.Checkpoint) bool { return other.Name == cfg.Name })
+	err = conn.QueryRow(ctx, "SELECT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = $1 AND tgname IN ($2, $3, $4))",
+		f.table.OID, table.RowTrigger, table.TruncateTrigger, insertTrigger).Scan(&f.guarded)
+	return err
+}
+
+func (f *footprint) surveyStream(ctx context.Context, conn *pgx.Conn, cfg *config.Config) (err error) {
+	name := cfg.Postgres.Slot
+	if f.row != nil && f.row.OwnsSlot(f.row.Slot) {
+		name = f.row.Slot
+		sharers, err := store.SlotSharers(ctx, conn, cfg.Name, name)
+		if err != nil {
+			return err
+		}
+		if i := slices.IndexFunc(sharers, func(other *store.Checkpoint) bool { return other.Succeeds(f.row) }); i >= 0 {
+			f.successor = sharers[i].Name
+		}
+	}
+	switch slot, err := replication.ReadSlot(ctx, conn, name); {
+	case err != nil:
+		return err
+	case slot.CheckKind() == nil && f.row.OwnsSlot(name) && f.successor == "":
+		f.slot = slot
+	case slot.Exists:
+		f.othersSlot = name
+	}
+	publication := replication.NewPublication(cfg, f.server)
+	state, err := publication.Inspect(ctx, conn)
+	if err != nil {
+		return err
+	}
+	f.ownsPublication = state.Own
+	f.fingerprint, err = publication.Fingerprint(ctx, conn)
+	return err
+}
+
+// objection says why removing the relay could lose an event, and how to send that event first. It is zero for none.
+type objection struct {
+	cause, remedy string
+}
+
+const (
+	runRelay = "run the relay until `outbox-relay status` shows nothing unsent"
+	// atGap is for causes at which the relay stops.
+	atGap = "start the relay and do what `outbox-relay status` says"
+)
+
+func (f footprint) objection(ctx context.Context, conn *pgx.Conn, cfg *config.Config) (o objection, err error) {
+	o.remedy = runRelay
+	switch {
+	case f.parked > 0:
+		o = objection{
+			fmt.Sprintf("relay %s has parked events (%d)", cfg.Name, f.parked),
+			"mend the cause that `outbox-relay parked list` gives and run the relay until they are sent",
+		}
+	case f.row == nil && f.guarded && len(f.others) == 0:
+		o.cause, err = f.unsentRows(ctx, conn, table.Everything)
+	case f.row == nil:
+	case f.table == nil:
+		o = objection{
+			fmt.Sprintf("table %s does not exist, so nothing shows that relay %s has sent all its events", cfg.Outbox.Table, cfg.Name),
+			"correct outbox.table if the table was only renamed",
+		}
+	case f.table.OID != f.row.Table || f.server.SystemID != f.row.SystemID:
+		o = objection{fmt.Sprintf("the checkpoint of relay %s is of another table or cluster, so events may be unsent", cfg.Name), atGap}
+	case f.row.Backfill != "":
+		o.cause = fmt.Sprintf("the backfill of %s is unfinished", f.table.Name)
+	case f.successor != "":
+		o = objection{
+			fmt.Sprintf("relay %s has taken over slot %s and keeps it, so nothing shows that relay %s has sent all its events", f.successor, f.row.Slot, cfg.Name),
+			"unless it was only renamed, look for missing events with `outbox-relay audit`",
+		}
+	case f.slotInStep():
+		o.cause, err = f.unsentInSlot(ctx, conn, cfg)
+	case !f.table.Tracked:
+		o = objection{fmt.Sprintf("relay %s has no slot in step with its checkpoint, so events may be unsent", cfg.Name), atGap}
+	case !f.row.Guarded:
+		o = objection{fmt.Sprintf("table %s has lost its tracking for a while, so unsent rows may have been deleted", f.table.Name), atGap}
+	default:
+		return f.unsentInTable(ctx, conn)
+	}
+	return o, err
+}
+
+func (f footprint) unsentInTable(ctx context.Context, conn *pgx.Conn) (objection, error) {
+	switch err := f.table.CheckRemoved(ctx, conn, f.row.Name, f.row.Snapshot); {
+	case errors.Is(err, table.ErrRemoved):
+		return objection{err.Error(), atGap}, nil
+	case err != nil:
+		return objection{}, store.Explain(err, "read the receipts")
+	}
+	cause, err := f.unsentRows(ctx, conn, "NOT "+f.table.SentSQL(f.row.Snapshot, f.row.HighSeq))
+	return objection{cause, runRelay}, err
+}
+
+func (f footprint) slotInStep() bool {
+	return f.row.LSN != 0 && f.slot.Exists && !f.slot.Invalid && f.slot.Confirmed <= f.row.LSN && f.fingerprint == f.row.Fingerprint
+}
+
+func (f footprint) unsentRows(ctx context.Context, conn *pgx.Conn, condition string) (string, error) {
+	var unsent int64
+	if err := conn.QueryRow(ctx, "SELECT count(*) FROM "+f.table.SQL()+" WHERE "+condition).Scan(&unsent); err != nil {
+		return "", fmt.Errorf("count the unsent rows of %s: %w", f.table.Name, err)
+	}
+	if unsent == 0 {
+		return "", nil
+	}
+	return fmt.Sprintf("table %s has unsent events (%d)", f.table.Name, unsent), nil
+}
+
+// unsentInSlot peeks at the stream past the checkpoint. The server gathers all that it is asked for, so it starts with little.
+func (f footprint) unsentInSlot(ctx context.Context, conn *pgx.Conn, cfg *config.Config) (string, error) {
+	_, err := conn.Exec(ctx, "SELECT pg_replication_slot_advance($1, $2::text::pg_lsn)", f.slot.Name, f.row.LSN.String())
+	for limit := 1 << 10; err == nil; limit <<= 2 {
+		var messages, inserts int
+		// An Insert message starts with an I and the table's OID.
+		err = conn.QueryRow(ctx, `SELECT count(*), count(*) FILTER (WHERE substr(data, 1, 5) = 'I'::bytea || oidsend($4))
+			FROM pg_logical_slot_peek_binary_changes($1, NULL, $2, 'proto_version', '1', 'publication_names', $3)`,
+			f.slot.Name, limit, postgres.Identifier(cfg.Postgres.Publication), f.table.OID).Scan(&messages, &inserts)
+		switch {
+		case err == nil && inserts > 0:
+			return fmt.Sprintf("slot %s has unsent events", f.slot.Name), nil
+		case err == nil && messages < limit:
+			return "", nil
+		}
+	}
+	return "", fmt.Errorf("look for unsent events in slot %s: %w", f.slot.Name, err)
+}

@@ -1,0 +1,158 @@
+package setup
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/outbox-relay/outbox-relay/internal/config"
+	"github.com/outbox-relay/outbox-relay/internal/event"
+	"github.com/outbox-relay/outbox-relay/internal/postgres"
+	"github.com/outbox-relay/outbox-relay/internal/retry"
+	"github.com/outbox-relay/outbox-relay/internal/table"
+	"github.com/outbox-relay/outbox-relay/internal/telemetry/report"
+)
+
+const setupLockClass = 0x6f627873
+
+// Options are init's flags.
+type Options struct {
+	// Role is the role that the relay runs as.
+	Role                  string
+	Track, DespiteDeletes bool
+}
+
+// Outcome is what init found and did.
+type Outcome struct {
+	Table    string `json:"table"`
+	Role     string `json:"role"`
+	Tracked  bool   `json:"tracked"`
+	Created  bool   `json:"created"`
+	Upgraded bool   `json:"upgraded"`
+	// TrackingFault says what a table that was tracked still lacks.
+	TrackingFault string `json:"tracking_fault,omitempty"`
+}
+
+// WriteText implements report.Report.
+func (o Outcome) WriteText(text *report.Text) {
+	switch {
+	case o.TrackingFault != "":
+		text.Linef("Note that %s.", o.TrackingFault)
+	case o.Created:
+		text.Linef("Made the tracked table %s.", o.Table)
+	case o.Upgraded:
+		text.Linef("Table %s is now tracked.", o.Table)
+		text.Linef("From now on it refuses to lose an unsent row. COPY needs a column list, and a SELECT * that is already prepared must be prepared again.")
+	case o.Tracked:
+		text.Linef("Table %s is already tracked.", o.Table)
+	default:
+		text.Linef("Table %s exists and stays plain. For polling, self-healing, retention and replay, upgrade it with `outbox-relay init --track`.", o.Table)
+	}
+	text.Linef("Role %s can relay it: start `outbox-relay run`.", o.Role)
+}
+
+// Plan returns the SQL that Init would run. Only an upgrade needs the database for that.
+func Plan(ctx context.Context, cfg *config.Config, options Options) (Script, error) {
+	if !options.Track {
+		return initScript(cfg, options.Role), nil
+	}
+	conn, err := postgres.Connect(ctx, cfg.Postgres, nil)
+	if err != nil {
+		return nil, err
+	}
+	defer postgres.Close(conn)
+	script, _, err := plan(ctx, conn, cfg, options)
+	return script, err
+}
+
+// plan also returns the table as it is now, or nil if there is none.
+func plan(ctx context.Context, conn *pgx.Conn, cfg *config.Config, options Options) (Script, *table.Table, error) {
+	t, err := table.Describe(ctx, conn, cfg)
+	if errors.Is(err, table.ErrMissing) {
+		return initScript(cfg, options.Role), nil, nil
+	}
+	if err == nil {
+		err = checkMapping(cfg, t, options.Track)
+	}
+	switch {
+	case err != nil:
+		return nil, nil, err
+	case options.Track:
+		script, err := trackScript(ctx, conn, cfg, t, options)
+		return script, t, err
+	case !t.Tracked && t.TrackingFault() == nil && (cfg.Outbox.Retention > 0 || cfg.Source.Mode == config.ModePoll):
+		return nil, nil, event.Mistakef("table %s is plain, and outbox.retention and source.mode poll need a tracked one: run `outbox-relay init --track`", t.Name)
+	default:
+		return initScript(cfg, options.Role), t, nil
+	}
+}
+
+// checkMapping leaves a mapping that reads a column which the upgrade adds to be checked afterwards.
+func checkMapping(cfg *config.Config, t *table.Table, track bool) error {
+	names := cfg.Outbox.Columns
+	for _, name := range []string{names.Seq, names.TxID, names.CreatedAt} {
+		if _, found := t.Column(name); track && !found && slices.Contains(cfg.Mapping().Columns(), name) {
+			return nil
+		}
+	}
+	_, err := t.Router()
+	return err
+}
+
+// Init runs the set-up.
+func Init(ctx context.Context, cfg *config.Config, options Options) (Outcome, error) {
+	conn, err := postgres.Connect(ctx, cfg.Postgres, nil)
+	if err != nil {
+		return Outcome{}, err
+	}
+	defer postgres.Close(conn)
+	if err := takeTurn(ctx, conn); err != nil {
+		return Outcome{}, err
+	}
+	script, before, err := plan(ctx, conn, cfg, options)
+	if err != nil {
+		return Outcome{}, err
+	}
+	for _, step := range script {
+		err := persist(ctx, step.purpose, "or have a DBA run the SQL that `init --print` gives", func() error {
+			_, err := conn.Exec(ctx, step.sql)
+			return err
+		})
+		if err != nil {
+			return Outcome{}, err
+		}
+	}
+	t, err := table.Describe(ctx, conn, cfg)
+	if err != nil {
+		return Outcome{}, err
+	}
+	_, err = t.Router()
+	outcome := Outcome{Table: t.Name.String(), Role: options.Role, Tracked: t.Tracked, Created: before == nil}
+	if fault := t.TrackingFault(); fault != nil {
+		outcome.TrackingFault = fault.Error()
+	} else {
+		outcome.Upgraded = before != nil && t.Tracked && (!before.Tracked || !before.Indexed)
+	}
+	return outcome, err
+}
+
+// takeTurn waits for any other init in the database. Blocking on the lock would deadlock with that one's index build.
+func takeTurn(ctx context.Context, conn *pgx.Conn) error {
+	backoff := retry.Backoff{Min: 50 * time.Millisecond, Max: time.Second}
+	for tries := 0; ; tries++ {
+		var locked bool
+		if err := conn.QueryRow(ctx, "SELECT pg_try_advisory_lock($1, 0)", setupLockClass).Scan(&locked); err != nil || locked {
+			return err
+		}
+		if tries == 0 {
+			slog.Info("waiting for another init to finish")
+		}
+		if err := backoff.Wait(ctx); err != nil {
+			return err
+		}
+	}
+}

@@ -1,0 +1,189 @@
+package setup
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/outbox-relay/outbox-relay/internal/config"
+	"github.com/outbox-relay/outbox-relay/internal/event"
+	"github.com/outbox-relay/outbox-relay/internal/postgres"
+	"github.com/outbox-relay/outbox-relay/internal/postgres/store"
+	"github.com/outbox-relay/outbox-relay/internal/replication"
+	"github.com/outbox-relay/outbox-relay/internal/retry"
+	"github.com/outbox-relay/outbox-relay/internal/table"
+	"github.com/outbox-relay/outbox-relay/internal/telemetry/report"
+)
+
+// A relay that has just exited keeps its lock until Postgres notices.
+const lockTries, lockPause = 10, 200 * time.Millisecond
+
+// Removal is what teardown removed. A name is empty where there was nothing to remove.
+type Removal struct {
+	Relay       string `json:"relay"`
+	Slot        string `json:"slot,omitempty"`
+	Publication string `json:"publication,omitempty"`
+	Checkpoint  bool   `json:"checkpoint"`
+	Parked      int64  `json:"parked_events"`
+	Triggers    bool   `json:"triggers"`
+	// OtherRelays still use the table.
+	OtherRelays []string `json:"other_relays,omitempty"`
+	// KeptSlot has the configured name, but the relay neither made nor adopted it, or Successor has taken it over.
+	KeptSlot  string `json:"kept_slot,omitempty"`
+	Successor string `json:"successor,omitempty"`
+	// Overridden is the objection that --force set aside.
+	Overridden string `json:"overridden,omitempty"`
+}
+
+// WriteText implements report.Report.
+func (r Removal) WriteText(text *report.Text) {
+	var removed []string
+	note := func(done bool, what string) {
+		if done {
+			removed = append(removed, what)
+		}
+	}
+	note(r.Slot != "", "slot "+r.Slot)
+	note(r.Publication != "", "publication "+r.Publication)
+	note(r.Checkpoint, "the checkpoint")
+	note(r.Parked > 0, fmt.Sprint(r.Parked, " parked events"))
+	note(r.Triggers, "the table's triggers")
+	if r.KeptSlot != "" && r.Successor != "" {
+		text.Linef("Slot %s stays, as relay %s has taken it over.", r.KeptSlot, r.Successor)
+	} else if r.KeptSlot != "" {
+		text.Linef("Slot %s stays, as the relay neither made nor adopted it.", r.KeptSlot)
+	}
+	if len(removed) == 0 {
+		text.Linef("Relay %s has nothing in this database to remove.", r.Relay)
+		return
+	}
+	if r.Overridden != "" {
+		text.Linef("Forced, although %s.", r.Overridden)
+	}
+	text.Linef("Removed relay %s: %s.", r.Relay, strings.Join(removed, ", "))
+	if len(r.OtherRelays) > 0 {
+		text.Linef("The table is still relayed by %s.", strings.Join(r.OtherRelays, ", "))
+	}
+	text.Linef("The outbox's rows and columns stay. So does the schema outbox_relay, which other relays may share.")
+}
+
+// Teardown removes a relay that is not running. Unless forced, it refuses while an event may be unsent or is parked.
+// Where no one role may remove it all, the relay's role removes the slot, and the table's owner then removes the rest.
+func Teardown(ctx context.Context, cfg *config.Config, force bool) (removal Removal, err error) {
+	session, err := store.Open(ctx, cfg)
+	if err != nil {
+		return removal, err
+	}
+	defer session.Close()
+	if err := takeRelayLock(ctx, session, cfg.Name); err != nil {
+		return removal, err
+	}
+	// The work follows the outer context: an interrupt should end it, and may as well drop the lock.
+	err = session.Do(ctx, func(_ context.Context, conn *pgx.Conn) (err error) {
+		removal, err = teardown(ctx, conn, cfg, force)
+		return err
+	})
+	return removal, err
+}
+
+func takeRelayLock(ctx context.Context, session *store.Session, name string) error {
+	for range lockTries {
+		if locked, err := session.TryLock(ctx); locked || err != nil {
+			return err
+		}
+		if err := retry.Sleep(ctx, lockPause); err != nil {
+			return err
+		}
+	}
+	return fmt.Errorf("relay %s is running: stop all its replicas first", name)
+}
+
+func teardown(ctx context.Context, conn *pgx.Conn, cfg *config.Config, force bool) (Removal, error) {
+	found, err := survey(ctx, conn, cfg)
+	switch {
+	case err != nil:
+		return Removal{}, err
+	case found.slot.ActivePID != 0:
+		return Removal{}, fmt.Errorf("process %d is reading slot %s: stop that reader first", found.slot.ActivePID, found.slot.Name)
+	case found.slot.Exists && !found.server.MayReplicate:
+		return Removal{}, event.Mistakef("role %s may not check or drop slot %s, which takes REPLICATION: "+
+			"run `outbox-relay teardown` as the relay's role first, and it will say what is left for this one", found.server.Role, found.slot.Name)
+	}
+	removal := found.removal(cfg)
+	if removal.Overridden, err = found.permit(ctx, conn, cfg, force); err != nil {
+		return Removal{}, err
+	}
+	switch owners, err := removal.lackedOwners(ctx, conn, found); {
+	case err != nil:
+		return Removal{}, err
+	case len(owners) > 0:
+		return Removal{}, handOver(ctx, conn, cfg, found, force, owners)
+	}
+	if err := removal.commit(ctx, conn, cfg); err != nil || !found.installed {
+		return removal, err
+	}
+	// There may be millions, so they go once the lock that holds up writers is released.
+	return removal, persist(ctx, "delete the receipts", "or as a superuser", func() error { return table.DropStrayReceipts(ctx, conn) })
+}
+
+// permit fails if there is an objection, unless it is forced. It then returns the one that it set aside.
+func (f footprint) permit(ctx context.Context, conn *pgx.Conn, cfg *config.Config, force bool) (overridden string, err error) {
+	objection, err := f.objection(ctx, conn, cfg)
+	switch {
+	case err != nil && force && ctx.Err() == nil:
+		return "the check for unsent events failed: " + postgres.Message(err), nil
+	case err != nil, objection.cause == "", force:
+		return objection.cause, err
+	default:
+		return "", fmt.Errorf("%s: %s, or add --force to give those events up", objection.cause, objection.remedy)
+	}
+}
+
+func (f footprint) removal(cfg *config.Config) Removal {
+	r := Removal{Relay: cfg.Name, Checkpoint: f.row != nil, Parked: f.parked, Triggers: f.guarded && len(f.others) == 0}
+	if f.slot.Exists {
+		r.Slot = f.slot.Name
+	}
+	r.KeptSlot, r.Successor = f.othersSlot, f.successor
+	shares := func(other *store.Checkpoint) bool {
+		return replication.SamePublication(f.fingerprint, other.Fingerprint)
+	}
+	if f.ownsPublication && !slices.ContainsFunc(f.others, shares) {
+		r.Publication = cfg.Postgres.Publication
+	}
+	for _, other := range f.others {
+		r.OtherRelays = append(r.OtherRelays, other.Name)
+	}
+	return r
+}
+
+func (r Removal) commit(ctx context.Context, conn *pgx.Conn, cfg *config.Config) error {
+	return persist(ctx, "remove the relay", "or as a superuser", func() error {
+		return pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error { return r.apply(ctx, tx, cfg) })
+	})
+}
+
+// apply drops the slot last, since that alone cannot be rolled back.
+func (r Removal) apply(ctx context.Context, tx pgx.Tx, cfg *config.Config) error {
+	sql, name := "SET LOCAL lock_timeout = '3s';", postgres.Literal(r.Relay)
+	if r.Checkpoint || r.Parked > 0 {
+		for _, table := range store.RelayTables {
+			sql += "DELETE FROM " + table + " WHERE relay = " + name + ";"
+		}
+		sql += "DELETE FROM outbox_relay.checkpoint WHERE name = " + name + ";"
+	}
+	if r.Publication != "" {
+		sql += "DROP PUBLICATION " + postgres.Identifier(r.Publication) + ";"
+	}
+	if r.Triggers {
+		sql += newSubject(cfg, "").block("teardown.sql")
+	}
+	if _, err := tx.Exec(ctx, sql); err != nil || r.Slot == "" {
+		return err
+	}
+	return replication.DropSlot(ctx, tx, r.Slot)
+}

@@ -1,0 +1,194 @@
+// Package status says how a relay is doing, from the database alone: as a report, and as a page.
+package status
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
+	"github.com/outbox-relay/outbox-relay/internal/config"
+	"github.com/outbox-relay/outbox-relay/internal/postgres"
+	"github.com/outbox-relay/outbox-relay/internal/postgres/store"
+	"github.com/outbox-relay/outbox-relay/internal/relay"
+	"github.com/outbox-relay/outbox-relay/internal/replication"
+	"github.com/outbox-relay/outbox-relay/internal/sink/park"
+	"github.com/outbox-relay/outbox-relay/internal/table"
+	"github.com/outbox-relay/outbox-relay/internal/telemetry"
+)
+
+// Read connects and makes the report.
+func Read(ctx context.Context, cfg *config.Config) (*Report, error) {
+	conn, err := postgres.Observe(ctx, cfg.Postgres)
+	if err != nil {
+		return nil, err
+	}
+	defer postgres.Close(conn)
+	ctx, cancel := context.WithTimeout(ctx, postgres.SilenceLimit)
+	defer cancel()
+	server, err := postgres.DescribeServer(ctx, conn)
+	if err != nil {
+		return nil, err
+	}
+	t, err := table.Describe(ctx, conn, cfg)
+	if err != nil {
+		return nil, err
+	}
+	return Gather(ctx, conn, cfg, server, t)
+}
+
+// gathering is a report in the making.
+type gathering struct {
+	*Report
+	db     postgres.Querier
+	cfg    *config.Config
+	server postgres.Server
+	table  *table.Table
+	// row is nil before the relay's first start.
+	row *store.Checkpoint
+}
+
+// Gather makes the report on a session that is open.
+func Gather(ctx context.Context, db postgres.Querier, cfg *config.Config, server postgres.Server, t *table.Table) (*Report, error) {
+	g := gathering{Report: &Report{Name: cfg.Name, Table: t.Name.String(), Tracked: t.Tracked}, db: db, cfg: cfg, server: server, table: t}
+	if fault := t.TrackingFault(); fault != nil {
+		g.TrackingFault = fault.Error()
+	}
+	// Ages go by the database's clock, which stamped the rows.
+	if err := db.QueryRow(ctx, "SELECT now()").Scan(&g.At); err != nil {
+		return nil, store.Explain(err, "read the database's clock")
+	}
+	for _, step := range []func(context.Context) error{g.readCheckpoint, g.readLeader, g.checkName, g.readWaiting, g.readBacklog, g.readSlot, g.readParked, g.readTopics} {
+		if err := step(ctx); err != nil {
+			return nil, err
+		}
+	}
+	g.State, g.Summary = g.judge()
+	return g.Report, nil
+}
+
+// readCheckpoint believes in a gap only if the row has not moved meanwhile: a leader's slot soon passes a row read earlier.
+func (g *gathering) readCheckpoint(ctx context.Context) error {
+	if installed, err := store.Installed(ctx, g.db); !installed || err != nil {
+		return err
+	}
+	var suspected *relay.Gap
+	for {
+		row, err := store.Load(ctx, g.db, g.cfg.Name)
+		if row == nil || err != nil {
+			return err
+		}
+		if suspected != nil && row.UpdatedAt.Equal(g.row.UpdatedAt) {
+			g.setGap(suspected)
+			return nil
+		}
+		g.row = row
+		gap, healable, err := relay.FindGap(ctx, g.db, g.cfg, g.server, g.table, row)
+		if gap == nil || healable || err != nil {
+			if row.GapKind.InStream() {
+				g.setGap(relay.StoredGap(row))
+			}
+			return err
+		}
+		suspected = gap
+	}
+}
+
+func (g *gathering) setGap(gap *relay.Gap) { g.Gap, g.GapKind = gap.Error(), gap.Kind }
+
+func (g *gathering) checkName(ctx context.Context) error {
+	return relay.CheckName(ctx, g.db, g.table, g.row, g.Led)
+}
+
+func (g *gathering) readLeader(ctx context.Context) (err error) {
+	if g.Led, err = store.IsLed(ctx, g.db, g.cfg.Name); g.row != nil {
+		g.Leader, g.Mode, g.Reason, g.Detail, g.StoredAt = g.row.Leader, g.row.Mode, g.row.Reason, g.row.Detail, g.row.UpdatedAt
+	}
+	if g.Gap != "" {
+		g.Mode, g.Reason, g.Detail = telemetry.ModeStopped, relay.ReasonGap, ""
+	}
+	return err
+}
+
+// readWaiting prefers what the server shows, as a leader that is held up in a statement can store nothing.
+func (g *gathering) readWaiting(ctx context.Context) (err error) {
+	if !g.Led || g.Gap != "" {
+		return nil
+	}
+	if g.WaitingFor, err = store.LeaderWait(ctx, g.db, g.cfg.Name); g.WaitingFor == "" && g.row != nil {
+		g.WaitingFor = g.row.WaitingFor
+	}
+	return err
+}
+
+// readBacklog asks a tracked table. Otherwise it takes the leader's word, which is only a bound once that has gone.
+func (g *gathering) readBacklog(ctx context.Context) error {
+	if confirmed := g.confirmed(); !confirmed.IsZero() {
+		oldest, err := g.table.OldestUnsent(ctx, g.db, confirmed)
+		if !errors.Is(err, table.ErrBusy) {
+			g.Unsent = &Unsent{Age: g.age(oldest), Exact: true}
+			return store.Explain(err, "measure the backlog")
+		}
+	}
+	switch {
+	case g.row == nil:
+	case g.Led && g.Gap == "":
+		g.Unsent = &Unsent{Age: g.age(g.row.BehindSince), Exact: g.row.BehindSince.IsZero()}
+	default:
+		g.Unsent = &Unsent{Age: g.age(g.row.UnsentSince())}
+	}
+	return nil
+}
+
+// confirmed is the snapshot that tells the table's sent rows from the others, if there is one.
+func (g *gathering) confirmed() checkpoint.Snapshot {
+	switch row := g.row; {
+	case !g.table.Tracked:
+	case row == nil && g.table.MadeByInit:
+		return checkpoint.Origin()
+	case row != nil && row.Backfill == "" && row.SystemID == g.server.SystemID && row.Table == g.table.OID:
+		return row.Snapshot
+	}
+	return checkpoint.Snapshot{}
+}
+
+func (g *gathering) readSlot(ctx context.Context) error {
+	slot, err := replication.ReadSlot(ctx, g.db, g.cfg.Postgres.Slot)
+	if !slot.Exists || slot.Foreign || g.row != nil && !g.row.OwnsSlot(slot.Name) {
+		return err
+	}
+	g.Slot = &Slot{Name: slot.Name, Active: slot.ActivePID != 0, Invalid: slot.Invalid, Lag: config.Size(slot.Lag), Retained: config.Size(slot.Retained)}
+	if budget := relay.Budget(g.cfg, g.table); budget >= 0 {
+		g.Slot.Budget = config.Size(budget)
+	}
+	g.Slot.Cap = config.Size(slot.Cap)
+	return nil
+}
+
+func (g *gathering) readParked(ctx context.Context) error {
+	if g.row == nil {
+		return nil
+	}
+	summary, err := park.Summarize(ctx, g.db, g.cfg.Name)
+	g.Parked = Parked{Count: summary.Count, Age: g.age(summary.Oldest), ByReason: summary.ByReason}
+	return err
+}
+
+func (g *gathering) readTopics(ctx context.Context) (err error) {
+	if g.row == nil {
+		return nil
+	}
+	rows, _ := g.db.Query(ctx, `SELECT name, partitions, coalesce(partitions_wanted, partitions_used) FROM outbox_relay.topic
+		WHERE relay = $1 AND partitions > coalesce(partitions_wanted, partitions_used) ORDER BY name`, g.cfg.Name)
+	g.UnusedPartitions, err = pgx.CollectRows(rows, pgx.RowToStructByPos[UnusedPartitions])
+	return store.Explain(err, "read the topics' partition counts")
+}
+
+func (g *gathering) age(since time.Time) Seconds {
+	if since.IsZero() {
+		return 0
+	}
+	return Seconds(max(g.At.Sub(since), time.Millisecond).Seconds())
+}

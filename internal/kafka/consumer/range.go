@@ -1,0 +1,89 @@
+package consumer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/segmentio/kafka-go"
+
+	"github.com/outbox-relay/outbox-relay/internal/kafka/broker"
+)
+
+// Range visits, in order, the committed records that a partition still holds from one offset up to but excluding another,
+// which should not lie beyond the last stable offset. It follows a change of leader, and stops at visit's first error.
+func Range(ctx context.Context, c *broker.Client, p Partition, from, to int64, visit func(*Record) error) error {
+	reading := bounded{cursor: cursor{p, from}, fetcher: newFetcher(c, partitionBytes)}
+	return reading.visitUpTo(ctx, to, visit)
+}
+
+// First returns the record that Range would visit first, or nil.
+func First(ctx context.Context, c *broker.Client, p Partition, from, to int64) (first *Record, err error) {
+	enough := errors.New("one record is enough")
+	reading := bounded{cursor: cursor{p, from}, fetcher: newFetcher(c, glanceBytes)}
+	err = reading.visitUpTo(ctx, to, func(record *Record) error {
+		first = record
+		return enough
+	})
+	if first != nil {
+		return first, nil
+	}
+	return nil, err
+}
+
+// bounded reads one partition, and remembers its leader between fetches.
+type bounded struct {
+	cursor
+	fetcher
+	leader string
+}
+
+func (b *bounded) visitUpTo(ctx context.Context, to int64, visit func(*Record) error) error {
+	for progressed := time.Now(); b.next < to; {
+		before := b.next
+		result, err := b.fetch(ctx)
+		if err != nil {
+			return err
+		}
+		err = b.advance(result, func(chunk Chunk) (err error) {
+			for i := 0; err == nil && i < len(chunk.Records) && chunk.Records[i].Offset < to; i++ {
+				err = visit(&chunk.Records[i])
+			}
+			return err
+		})
+		switch {
+		case err != nil:
+			return err
+		case b.next > before, b.throttled:
+			progressed = time.Now()
+		case time.Since(progressed) > patience:
+			return fmt.Errorf("read %s up to offset %d: nothing stable follows offset %d", b.Partition, to, b.next)
+		}
+	}
+	return nil
+}
+
+func (b *bounded) fetch(ctx context.Context) (result fetched, err error) {
+	ask := func(leader string, _ []Partition) error {
+		results, err := b.fetchFrom(ctx, leader, &b.cursor)
+		if err != nil {
+			return err
+		}
+		b.leader, result = leader, results[b.Partition]
+		return broker.Code(result.ErrorCode)
+	}
+	if b.leader == "" || ask(b.leader, nil) != nil {
+		err = askLeaders(ctx, b.client, []Partition{b.Partition}, ask)
+	}
+	if errors.Is(err, kafka.OffsetOutOfRange) {
+		if earliest, err := Earliest(ctx, b.client, b.Partition); err == nil && earliest[b.Partition] > b.next {
+			b.next = earliest[b.Partition]
+			return fetched{}, nil
+		}
+	}
+	if err != nil {
+		return fetched{}, fmt.Errorf("read %s at offset %d: %w", b.Partition, b.next, err)
+	}
+	return result, nil
+}

@@ -1,0 +1,26 @@
+package group
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/outbox-relay/outbox-relay/internal/kafka/consumer"
+)
+
+func TestEachPartitionGoesToOneMemberThatReadsItsTopic(t *testing.T) {
+	p := plan{
+		subscriptions: map[string][]string{"old": {"a", "b"}, "new": {"a", "b", "c"}},
+		partitions:    []consumer.Partition{{Topic: "a"}, {Topic: "b"}, {Topic: "c"}, {Topic: "c", Index: 1}},
+	}
+	assignments, err := p.encode()
+	if err != nil || len(assignments) != 2 {
+		t.Fatal(assignments, err)
+	}
+	want := map[string]string{"new": "map[a:[0] c:[0 1]]", "old": "map[b:[0]]"}
+	for _, assignment := range assignments {
+		share, err := decodeAssignment(assignment.Assignment)
+		if got := fmt.Sprint(consumer.ByTopic(share)); err != nil || got != want[assignment.MemberID] {
+			t.Errorf("%s has %s, %v; want %s", assignment.MemberID, got, err, want[assignment.MemberID])
+		}
+	}
+}

@@ -1,0 +1,143 @@
+package mapping
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/outbox-relay/outbox-relay/internal/event"
+)
+
+// payloadField is the envelope's first member, whatever the column is called.
+const payloadField = "payload"
+
+func (m *Mapping) compileFormats() error {
+	o := m.options
+	formats := []string{FormatRaw, FormatJSON, FormatJSONSchema, BytesOr + FormatJSON, BytesOr + FormatJSONSchema}
+	if err := cmp.Or(
+		oneOf("outbox.key_format", o.KeyFormat, formats...),
+		oneOf("outbox.value_format", o.ValueFormat, formats...),
+		oneOf("outbox.header_format", o.HeaderFormat, FormatText, FormatRaw),
+		oneOf("outbox.types.binary", o.Types.Binary, "bytes", "base64", "base64-url-safe", "hex"),
+		oneOf("outbox.types.decimal", o.Types.Decimal, "precise", "string", "double"),
+		oneOf("outbox.types.time", o.Types.Time, "adaptive", "adaptive_time_microseconds", "connect"),
+	); err != nil {
+		return err
+	}
+	switch {
+	case o.ValueFormat == FormatRaw && (o.ExpandJSON || len(o.Envelope) > 0):
+		return errors.New("outbox.expand_json and outbox.envelope make JSON: set outbox.value_format to json or json-schema")
+	case (o.EnvelopeSchema != "" || o.Columns.SchemaVersion != "") && (!strings.HasSuffix(o.ValueFormat, FormatJSONSchema) || len(o.Envelope) == 0):
+		return errors.New("outbox.envelope_schema and outbox.columns.schema_version need outbox.envelope, and outbox.value_format json-schema")
+	}
+	return m.compileEnvelope()
+}
+
+// oneOf returns an error that names the setting unless its value is among those allowed.
+func oneOf(setting, value string, allowed ...string) error {
+	if slices.Contains(allowed, value) {
+		return nil
+	}
+	return fmt.Errorf("%s is %q: use one of %s", setting, value, strings.Join(allowed, ", "))
+}
+
+func (m *Mapping) compileEnvelope() (err error) {
+	taken := map[string]bool{payloadField: true}
+	for i, field := range m.options.Envelope {
+		name := cmp.Or(field.Name, field.Column)
+		switch {
+		case field.Column == "":
+			return fmt.Errorf("%s needs a column, as in {name: eventType, column: type}", envelopeSetting(i))
+		case taken[name]:
+			return fmt.Errorf("%s is named %q, and the envelope already has that member: give it another name", envelopeSetting(i), name)
+		}
+		taken[name] = true
+		m.use(field.Column, envelopeSetting(i))
+	}
+	m.envelopeSchema, err = m.columnTemplate("outbox.envelope_schema", m.options.EnvelopeSchema)
+	return err
+}
+
+func envelopeSetting(index int) string { return fmt.Sprintf("outbox.envelope[%d]", index) }
+
+// piece appends part of a JSON key or value.
+type piece func(out []byte, row event.Row) ([]byte, error)
+
+func literal(text string) piece {
+	return func(out []byte, _ event.Row) ([]byte, error) { return append(out, text...), nil }
+}
+
+func jsonString(text string) string { return string(appendQuoted(nil, []byte(text))) }
+
+// jsonOf appends a source's value. The source must keep nothing in the scratch, where out is growing.
+func jsonOf(s source) piece {
+	return func(out []byte, row event.Row) ([]byte, error) {
+		value, err := s.read(row)
+		if value == nil {
+			return append(out, "null"...), err
+		}
+		if out, err = s.form.json(out, value); err != nil {
+			return nil, columnError(s.column, err)
+		}
+		return out, nil
+	}
+}
+
+// assemble reads the concatenation of pieces.
+func (b *binder) assemble(pieces []piece) reader {
+	scratch := b.scratch
+	return func(row event.Row) (out []byte, err error) {
+		out = scratch.free()
+		for _, piece := range pieces {
+			if out, err = piece(out, row); err != nil {
+				return nil, err
+			}
+		}
+		return scratch.keep(out), nil
+	}
+}
+
+func withSchema(schema, value []piece) []piece {
+	return slices.Concat([]piece{literal(`{"schema":`)}, schema, []piece{literal(`},"payload":`)}, value, []piece{literal("}")})
+}
+
+// schemaOf returns a source's schema without its closing brace.
+func (b *binder) schemaOf(s source, setting string) piece {
+	if s.form.inexactSchema {
+		b.unlikeDebezium(s.column, setting)
+	}
+	return literal(s.form.schema.open())
+}
+
+// formatOf settles a format that depends on the column's type.
+func formatOf(format string, s source) string {
+	format, optional := strings.CutPrefix(format, BytesOr)
+	if optional && s.form.binary && s.form.schema.kind == "bytes" {
+		return FormatRaw
+	}
+	return format
+}
+
+func (b *binder) key(s source) reader {
+	format := formatOf(b.options.KeyFormat, s)
+	if format == FormatRaw || s.column == "" {
+		return b.raw(s)
+	}
+	read := s.read
+	var text []byte
+	s.read = func(event.Row) ([]byte, error) { return text, nil }
+	pieces := []piece{jsonOf(s)}
+	if format == FormatJSONSchema {
+		pieces = withSchema([]piece{b.schemaOf(s, "outbox.columns.key")}, pieces)
+	}
+	assembled := b.assemble(pieces)
+	// A member is read first, because unescaping it takes from the scratch.
+	return func(row event.Row) (_ []byte, err error) {
+		if text, err = read(row); err != nil {
+			return nil, err
+		}
+		return assembled(row)
+	}
+}

@@ -1,0 +1,57 @@
+package mapping
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/outbox-relay/outbox-relay/internal/event"
+)
+
+// BindOlder is Bind for rows that were written before a migration. If missingIsNew, the columns that they lack did not
+// exist yet, and an optional one reads as NULL. Where they make no whole record, the Router fails for each row, but still
+// gives its id, topic and key. BindOlder itself fails only if they hide the key or the topic.
+func (m *Mapping) BindOlder(columns []event.Column, missingIsNew bool) (*Router, error) {
+	router, unfit := m.bind(columns, missingIsNew)
+	if unfit == nil {
+		return router, nil
+	}
+	b := m.newBinder(columns)
+	for _, use := range m.uses {
+		if b.index(use.column) < 0 && (use.column == m.options.Columns.Key || slices.Contains(m.topic.inputs, use.column)) {
+			return nil, &MissingColumnError{Column: use.column, Setting: m.orderSetting(use.column)}
+		}
+	}
+	key := b.key(b.source(m.options.Columns.Key, m.options.KeyMember, keySetting))
+	if b.err != nil {
+		return nil, b.err
+	}
+	if missing, ok := errors.AsType[*MissingColumnError](unfit); ok {
+		unfit = fmt.Errorf("it has no column %q for %s", missing.Column, missing.Setting)
+	}
+	unfit = fmt.Errorf("the row was written to an older shape of the table: %w", unfit)
+	fail := func(event.Row) ([]byte, error) { return nil, unfit }
+	router = &Router{
+		mapping: m, width: len(columns), scratch: b.scratch, topics: b.topics(), id: b.id(), key: key, typedKey: fail,
+		value: fail, partition: null, partitionKey: null, timestamp: func(event.Row) (time.Time, error) { return time.Time{}, nil },
+	}
+	if b.index(m.options.Columns.ID) < 0 {
+		router.id = fail
+	}
+	return router, nil
+}
+
+const keySetting = "outbox.columns.key"
+
+// orderSetting names the config key by which a column decides the key or the topic.
+func (m *Mapping) orderSetting(column string) string {
+	switch column {
+	case m.options.Columns.Key:
+		return keySetting
+	case m.options.TopicRegex.Column:
+		return "outbox.topic_regex"
+	default:
+		return "outbox.topic"
+	}
+}

@@ -1,0 +1,112 @@
+package mapping
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/outbox-relay/outbox-relay/internal/event"
+)
+
+// Router makes records from rows of one shape. It is for one goroutine.
+type Router struct {
+	mapping *Mapping
+	width   int
+	scratch *scratch
+	record  event.Record
+
+	topics                  topics
+	id, key, value          reader
+	partition, partitionKey reader
+	timestamp               func(event.Row) (time.Time, error)
+	headers                 []headerWriter
+	// typedKey is key for a row that holds only the key's text.
+	typedKey reader
+}
+
+func (b *binder) router() *Router {
+	columns := b.options.Columns
+	key := b.source(columns.Key, b.options.KeyMember, "outbox.columns.key")
+	r := &Router{
+		mapping: b.Mapping, width: len(b.columns), scratch: b.scratch,
+		topics:       b.topics(),
+		id:           b.id(),
+		key:          b.key(key),
+		value:        b.value(),
+		partitionKey: b.raw(b.source(columns.PartitionKey, b.options.PartitionKeyMember, "outbox.columns.partition_key")),
+		partition:    b.integer(columns.Partition, "outbox.columns.partition"),
+		timestamp:    b.timestamp(),
+		headers:      b.headers(),
+	}
+	key.read = func(typed event.Row) ([]byte, error) { return typed[0], nil }
+	r.typedKey = b.key(key)
+	return r
+}
+
+func (b *binder) integer(name, setting string) reader {
+	if name == "" {
+		return null
+	}
+	b.require(name, setting, "an integer", oidInt2, oidInt4, oidInt8)
+	return b.verbatim(name)
+}
+
+// Route returns a row's record, which is valid until the next call and may point into the row.
+// For an unusable row it returns an error, which quotes no key or payload, and as much of the record as it could make.
+func (r *Router) Route(row event.Row) (*event.Record, error) {
+	r.scratch.reset()
+	record := &r.record
+	*record = event.Record{Headers: append(record.Headers[:0], event.Header{Name: r.mapping.options.IDHeader})}
+	if len(row) != r.width {
+		return record, fmt.Errorf("the row has %d columns where %d were announced", len(row), r.width)
+	}
+	var idErr, topicErr, keyErr, valueErr, timeErr error
+	record.Headers[0].Value, idErr = r.id(row)
+	if record.ID() == nil && idErr == nil {
+		idErr = fmt.Errorf("column %q is NULL, so the event has no id", r.mapping.options.Columns.ID)
+	}
+	record.Topic, topicErr = r.topics.find(row)
+	record.Key, keyErr = r.key(row)
+	record.Value, valueErr = r.value(row)
+	record.Timestamp, timeErr = r.timestamp(row)
+	return record, cmp.Or(idErr, topicErr, keyErr, valueErr, timeErr, r.place(row), r.addHeaders(row))
+}
+
+// Key returns the record key for a key as a person types it: the column's value as psql shows it, or the JSON member's.
+func (r *Router) Key(typed string) ([]byte, error) {
+	if r.mapping.options.Columns.Key == "" {
+		return nil, errors.New("these records have no key, as outbox.columns.key is none")
+	}
+	key, err := r.typedKey(event.Row{append([]byte{}, typed...)})
+	return bytes.Clone(key), err
+}
+
+// place prefers the explicit partition, then the partition key, then the key.
+func (r *Router) place(row event.Row) error {
+	if text, _ := r.partition(row); text != nil {
+		partition, err := strconv.ParseUint(string(text), 10, 31)
+		if err != nil {
+			return fmt.Errorf("column %q is %s, which is not a partition's number", r.mapping.options.Columns.Partition, text)
+		}
+		r.record.Placement = event.Placement{Rule: event.Explicit, Value: uint32(partition)}
+		return nil
+	}
+	key, err := r.partitionKey(row)
+	if key == nil {
+		key = r.record.Key
+	}
+	r.record.Placement = r.mapping.hash.place(key)
+	return err
+}
+
+func (r *Router) addHeaders(row event.Row) error {
+	for _, write := range r.headers {
+		if err := write(&r.record, row); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,141 @@
+package mapping
+
+import (
+	"bytes"
+	"cmp"
+	"strings"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/outbox-relay/outbox-relay/internal/event"
+)
+
+const payloadSetting = "outbox.columns.payload"
+
+func (b *binder) value() reader {
+	payload := b.source(b.options.Columns.Payload, "", payloadSetting)
+	read := b.raw(payload)
+	if len(b.options.Envelope) > 0 || formatOf(b.options.ValueFormat, payload) != FormatRaw {
+		read = b.assemble(b.jsonValue(payload, strings.HasSuffix(b.options.ValueFormat, FormatJSONSchema)))
+	}
+	if !b.options.TombstoneOnEmpty {
+		return read
+	}
+	return func(row event.Row) ([]byte, error) {
+		text, _ := payload.read(row)
+		// Blank as Java's trim has it. An empty bytea is \x here, and so is no tombstone.
+		if !bytes.ContainsFunc(text, func(r rune) bool { return r > ' ' }) {
+			return nil, nil
+		}
+		return read(row)
+	}
+}
+
+func (b *binder) jsonValue(payload source, withSchemas bool) []piece {
+	value, schema := []piece{jsonOf(payload)}, []piece(nil)
+	if withSchemas {
+		schema = []piece{b.schemaOf(payload, payloadSetting)}
+	}
+	if b.options.ExpandJSON && payload.form.schema.kind == "string" && !payload.form.binary {
+		e := b.expansion(payload, withSchemas)
+		if value = []piece{e.value}; withSchemas {
+			schema = []piece{e.schema}
+		}
+	}
+	if len(b.options.Envelope) > 0 {
+		value = b.envelopeValue(value)
+		if withSchemas {
+			schema = b.envelopeSchemaPieces(schema)
+		}
+	}
+	if withSchemas {
+		return withSchema(schema, value)
+	}
+	return value
+}
+
+func (b *binder) envelopeValue(payload []piece) []piece {
+	pieces := append([]piece{literal(`{"` + payloadField + `":`)}, payload...)
+	for i, field := range b.options.Envelope {
+		name := jsonString(cmp.Or(field.Name, field.Column))
+		pieces = append(pieces, literal(","+name+":"), jsonOf(b.source(field.Column, "", envelopeSetting(i))))
+	}
+	return append(pieces, literal("}"))
+}
+
+func (b *binder) envelopeSchemaPieces(payload []piece) []piece {
+	pieces := append([]piece{literal(`{"type":"struct","fields":[`)}, payload...)
+	pieces = append(pieces, literal(`,"field":"`+payloadField+`"}`))
+	for i, field := range b.options.Envelope {
+		schema := b.schemaOf(b.source(field.Column, "", envelopeSetting(i)), envelopeSetting(i))
+		pieces = append(pieces, literal(","), schema, literal(`,"field":`+jsonString(cmp.Or(field.Name, field.Column))+"}"))
+	}
+	pieces = append(pieces, literal(`],"optional":false`))
+	if b.envelopeSchema != nil {
+		pieces = append(pieces, optionalMember("name", b.envelopeSchema.reader(b.verbatim), appendString))
+	}
+	version := b.integer(b.options.Columns.SchemaVersion, "outbox.columns.schema_version")
+	return append(pieces, optionalMember("version", version, appendVerbatim))
+}
+
+// optionalMember appends a further member to an object, unless its value is NULL.
+func optionalMember(name string, read reader, encode encoder) piece {
+	prefix := "," + jsonString(name) + ":"
+	return func(out []byte, row event.Row) ([]byte, error) {
+		value, err := read(row)
+		if value == nil {
+			return out, err
+		}
+		return encode(append(out, prefix...), value)
+	}
+}
+
+// expansion writes a payload that holds a JSON object or array as JSON, and any other as a string.
+type expansion struct {
+	payload source
+	// checked is set when Postgres has already found the column's text to be JSON.
+	checked      bool
+	asString     piece
+	stringSchema string
+	compactor    compactor
+	// inferrer is nil without schemas. With them, described says whether the row in hand got one.
+	inferrer  *inferrer
+	described bool
+}
+
+func (b *binder) expansion(payload source, withSchemas bool) *expansion {
+	column := b.column(payload.column)
+	e := &expansion{
+		payload: payload, checked: column.Type == oidJSON || column.Type == oidJSONB,
+		asString: jsonOf(payload), stringSchema: payload.form.schema.open(),
+	}
+	if withSchemas {
+		e.inferrer = &inferrer{json: &jsonReader{scratch: newScratch()}, names: interned{}}
+	}
+	return e
+}
+
+func (e *expansion) expandable(text []byte) bool {
+	return isContainer(text) && (e.checked || jsontext.Value(text).IsValid(lenient...))
+}
+
+// schema runs before value on each row.
+func (e *expansion) schema(out []byte, row event.Row) ([]byte, error) {
+	text, _ := e.payload.read(row)
+	if e.described = e.expandable(text); e.described {
+		e.inferrer.json.scratch.reset()
+		out, e.described = e.inferrer.appendOpen(out, text, e.payload.column)
+	}
+	if !e.described {
+		out = append(out, e.stringSchema...)
+	}
+	return out, nil
+}
+
+func (e *expansion) value(out []byte, row event.Row) ([]byte, error) {
+	text, _ := e.payload.read(row)
+	if e.described || e.inferrer == nil && e.expandable(text) {
+		return e.compactor.append(out, text), nil
+	}
+	return e.asString(out, row)
+}

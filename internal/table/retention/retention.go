@@ -1,0 +1,136 @@
+// Package retention deletes the rows of a tracked table that every relay has confirmed and that have reached their age,
+// and the receipts of the confirmed rows of a partitioned one.
+package retention
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"maps"
+	"math"
+	"time"
+
+	"github.com/jackc/pgerrcode"
+	"github.com/jackc/pgx/v5"
+
+	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
+	"github.com/outbox-relay/outbox-relay/internal/config"
+	"github.com/outbox-relay/outbox-relay/internal/postgres"
+	"github.com/outbox-relay/outbox-relay/internal/postgres/store"
+	"github.com/outbox-relay/outbox-relay/internal/retry"
+	"github.com/outbox-relay/outbox-relay/internal/table"
+)
+
+const (
+	batchRows = 2000
+	// Rounds come ten times in a retention period, within these bounds.
+	shortestPause, longestPause = 250 * time.Millisecond, 10 * time.Second
+)
+
+type trimmer struct {
+	cfg       *config.Config
+	table     *table.Table
+	deleted   func(rows int)
+	trouble   retry.Trouble
+	sweeper   sweeper
+	inherited inherited
+	// lastDropped is a receipt up to which none is left.
+	lastDropped table.Receipt
+}
+
+// Run trims on a connection of its own until ctx ends, if there is anything to trim, and tells deleted of each batch of rows.
+// It logs a failure and tries again, so that delivery never depends on it.
+func Run(ctx context.Context, cfg *config.Config, t *table.Table, deleted func(rows int)) {
+	if cfg.Outbox.Retention == 0 && !t.HasReceipts() {
+		return
+	}
+	trimmer := trimmer{cfg: cfg, table: t, deleted: deleted, sweeper: sweeper{pageRows: batchRows}}
+	for {
+		err := trimmer.connectAndTrim(ctx)
+		if ctx.Err() != nil {
+			return
+		}
+		if postgres.HasCode(err, pgerrcode.InsufficientPrivilege) {
+			err = fmt.Errorf("%s: have a DBA run the grants that `outbox-relay init --print` gives with outbox.retention set", postgres.Message(err))
+		}
+		trimmer.trouble.Failed(slog.LevelWarn, "retention failed and will try again; delivery goes on", err)
+		_ = retry.Sleep(ctx, trimmer.pause())
+	}
+}
+
+func (t *trimmer) pause() time.Duration {
+	if t.cfg.Outbox.Retention == 0 {
+		return longestPause
+	}
+	return min(max(t.cfg.Outbox.Retention/10, shortestPause), longestPause)
+}
+
+func (t *trimmer) connectAndTrim(ctx context.Context) error {
+	if t.cfg.Outbox.Retention > 0 && !t.table.HasCreated() {
+		return fmt.Errorf("table %s has no timestamp column %q to tell a row's age: correct outbox.columns.created_at",
+			t.table.Name, t.cfg.Outbox.Columns.CreatedAt)
+	}
+	settings := postgres.Settings{"lock_timeout": "5s"}
+	maps.Copy(settings, table.ByIndex)
+	// Forcing custom plans would plan the trigger's query anew for every row. An uncached statement gets one anyway.
+	settings["plan_cache_mode"] = "auto"
+	conn, err := postgres.Connect(ctx, t.cfg.Postgres, settings, func(c *pgx.ConnConfig) {
+		// Each round's statements differ, so caching them would only fill the server's memory.
+		c.DefaultQueryExecMode = pgx.QueryExecModeDescribeExec
+	})
+	if err != nil {
+		return err
+	}
+	defer postgres.Close(conn)
+	for {
+		if err := t.trim(ctx, conn); err != nil {
+			return err
+		}
+		t.trouble.Cleared("retention works again")
+		if err := retry.Sleep(ctx, t.pause()); err != nil {
+			return err
+		}
+	}
+}
+
+func (t *trimmer) trim(ctx context.Context, conn *pgx.Conn) error {
+	var now time.Time
+	var systemID int64
+	if err := conn.QueryRow(ctx, "SELECT now(), system_identifier FROM pg_control_system()").Scan(&now, &systemID); err != nil {
+		return err
+	}
+	relays, err := store.LoadAll(ctx, conn, t.table.OID)
+	if err != nil {
+		return err
+	}
+	confirmed, highSeq, err := confirmedByAll(relays, systemID)
+	// A relay that has just joined the table holds everything up until it has come as far as the others had.
+	if err != nil || confirmed.IsZero() || !confirmed.Covers(t.sweeper.confirmed) {
+		return err
+	}
+	if err := t.dropReceipts(ctx, conn, confirmed); err != nil || t.cfg.Outbox.Retention == 0 {
+		return err
+	}
+	r := round{conn, t.table, t.table.SentSQL(confirmed, highSeq), now.Add(-t.cfg.Outbox.Retention), t.deleted}
+	if err := t.sweeper.sweep(ctx, r, confirmed, r.cutoff); err != nil {
+		return err
+	}
+	return t.inherited.sweep(ctx, r)
+}
+
+// confirmedByAll returns no snapshot unless every relay has one.
+func confirmedByAll(relays []*store.Checkpoint, systemID int64) (confirmed checkpoint.Snapshot, highSeq int64, err error) {
+	highSeq = math.MaxInt64
+	for i, relay := range relays {
+		switch {
+		case relay.SystemID != systemID:
+			return checkpoint.Snapshot{}, 0, fmt.Errorf("the checkpoint of relay %s is from another cluster: recover that relay, or tear it down", relay.Name)
+		case relay.Snapshot.IsZero(), relay.Backfill != "":
+			return checkpoint.Snapshot{}, 0, nil
+		case i == 0:
+			confirmed = relay.Snapshot
+		}
+		confirmed, highSeq = confirmed.Intersect(relay.Snapshot), min(highSeq, relay.HighSeq)
+	}
+	return confirmed, highSeq, nil
+}
