@@ -9,10 +9,12 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
+	"github.com/outbox-relay/outbox-relay/internal/event"
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
 	"github.com/outbox-relay/outbox-relay/internal/postgres/store"
 	"github.com/outbox-relay/outbox-relay/internal/replication"
-	"github.com/outbox-relay/outbox-relay/internal/sink/park"
+	"github.com/outbox-relay/outbox-relay/internal/retry"
+	"github.com/outbox-relay/outbox-relay/internal/sink/delivery"
 	"github.com/outbox-relay/outbox-relay/internal/table"
 	"github.com/outbox-relay/outbox-relay/internal/table/retention"
 	"github.com/outbox-relay/outbox-relay/internal/telemetry"
@@ -40,7 +42,6 @@ type attempt struct {
 	server      postgres.Server
 	table       *table.Table
 	publication replication.Publication
-	lot         *park.Lot
 	slotUse     slotUse
 	// looking is held by each turn of the watch, and by what replaces the table and the row under it.
 	looking sync.Mutex
@@ -48,8 +49,9 @@ type attempt struct {
 	leftOut string
 
 	// These belong to the goroutine that reads the source.
-	out    publisher
-	reader *table.Reader
+	out     *delivery.Publisher
+	publish event.Publish
+	reader  *table.Reader
 	// listing has the backfill's rows as they were where a new slot begins.
 	listing *table.Listing
 }
@@ -80,7 +82,7 @@ func (r *relay) attempt(stopping context.Context, prepare func(*attempt, context
 	ctx, cancel := context.WithCancelCause(context.WithoutCancel(stopping))
 	defer cancel(nil)
 	context.AfterFunc(a.stopping, func() { time.AfterFunc(stopGrace, func() { cancel(errStopOverdue) }) })
-	err = beside(ctx, func(ctx context.Context) error {
+	err = retry.WithBackground(ctx, func(ctx context.Context) error {
 		if err := prepare(a, ctx); err != nil {
 			return err
 		}
@@ -90,7 +92,7 @@ func (r *relay) attempt(stopping context.Context, prepare func(*attempt, context
 				return err
 			}
 		}
-		return a.doubtGap(ctx, beside(ctx, a.deliver, a.retain, a.countLeftOut))
+		return a.doubtGap(ctx, retry.WithBackground(ctx, a.deliver, a.retain, a.countLeftOut))
 	}, a.watch)
 	if gap, ok := errors.AsType[*Gap](err); ok {
 		a.recordGap(ctx, gap)

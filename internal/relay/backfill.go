@@ -32,7 +32,7 @@ func (a *attempt) backfill(ctx context.Context, listing *table.Listing, conditio
 	defer progress.Finish()
 	for {
 		count, err := listing.Next(ctx, func(row *table.Row) error {
-			return a.out.publishRead(ctx, row, event.Position{})
+			return a.publish(ctx, row.Values, row.Large, event.Origin{Committed: row.Created})
 		})
 		if err != nil {
 			return err

@@ -11,7 +11,6 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
 	"github.com/outbox-relay/outbox-relay/internal/postgres/store"
 	"github.com/outbox-relay/outbox-relay/internal/replication"
-	"github.com/outbox-relay/outbox-relay/internal/sink/park"
 )
 
 // prepare loads the checkpoint row, or makes it on a first start, and stops at a gap that does not heal.
@@ -81,7 +80,6 @@ func (a *attempt) trustGuards(ctx context.Context) error {
 
 // load reads the row, and gives the metrics what is known before any event moves.
 func (a *attempt) load(ctx context.Context) (found bool, err error) {
-	a.lot = park.NewLot(a.cfg, a.session, a.state.SetParked)
 	row, err := ask(ctx, a, func(ctx context.Context, db postgres.Querier) (*store.Checkpoint, error) {
 		return store.Load(ctx, db, a.cfg.Name)
 	})
@@ -99,7 +97,7 @@ func (a *attempt) load(ctx context.Context) (found bool, err error) {
 	if err := a.measureBacklog(ctx); err != nil {
 		return false, err
 	}
-	return true, a.lot.Sync(ctx, nil)
+	return true, a.delivery.ShowParked(ctx, a.session)
 }
 
 // checkFormerSlot keeps a change of postgres.slot from leaving a slot behind that holds WAL for ever, or from taking another reader's.

@@ -33,7 +33,7 @@ type Recovery struct {
 // so if Recover is interrupted, the next leader carries on with it.
 func Recover(ctx context.Context, cfg *config.Config, backfill bool) (recovery Recovery, err error) {
 	r := newRelay(cfg, telemetry.NewState())
-	defer r.kafka.Close()
+	defer r.delivery.Close()
 	var ended *attempt
 	err = r.attempt(ctx, func(a *attempt, ctx context.Context) error {
 		gap, err := a.gapToRecover(ctx)
@@ -43,8 +43,8 @@ func Recover(ctx context.Context, cfg *config.Config, backfill bool) (recovery R
 		ended, recovery.Gap = a, gap.What
 		return a.decide(ctx, gap, backfill, &recovery)
 	}, true)
-	if ended != nil {
-		recovery.Events = ended.out.events
+	if ended != nil && ended.out != nil {
+		recovery.Events = ended.out.Taken()
 	}
 	return recovery, err
 }

@@ -32,11 +32,11 @@ func (s *streamer) bind(ctx context.Context, relation *decode.Message) error {
 	if err := s.checkColumnList(ctx, columns); err != nil {
 		return err
 	}
-	router, err := s.table.Bind(columns)
+	router, err := s.out.Bind(columns)
 	if err != nil {
 		return s.olderShapeGap(columns, err)
 	}
-	s.shapes[relation.RelationID] = newShape(columns, router)
+	s.shapes[relation.RelationID] = router
 	return nil
 }
 

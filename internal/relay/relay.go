@@ -27,28 +27,25 @@ import (
 
 	"github.com/outbox-relay/outbox-relay/internal/config"
 	"github.com/outbox-relay/outbox-relay/internal/event"
-	"github.com/outbox-relay/outbox-relay/internal/kafka/broker"
 	"github.com/outbox-relay/outbox-relay/internal/retry"
-	"github.com/outbox-relay/outbox-relay/internal/sink"
+	"github.com/outbox-relay/outbox-relay/internal/sink/delivery"
 	"github.com/outbox-relay/outbox-relay/internal/telemetry"
 )
 
 // relay is what outlives an attempt.
 type relay struct {
-	cfg   *config.Config
-	state *telemetry.State
-	kafka *broker.Client
-	// limits is what the sinks have learned of how much Kafka takes at once.
-	limits  sink.Limits
-	trouble retry.Trouble
-	backoff retry.Backoff
+	cfg      *config.Config
+	state    *telemetry.State
+	delivery *delivery.Delivery
+	trouble  retry.Trouble
+	backoff  retry.Backoff
 	// atGap lasts from a gap until an attempt gets past it.
 	atGap bool
 }
 
 func newRelay(cfg *config.Config, state *telemetry.State) *relay {
 	return &relay{
-		cfg: cfg, state: state, kafka: broker.NewClient(cfg.Kafka),
+		cfg: cfg, state: state, delivery: delivery.New(cfg, state),
 		backoff: retry.Backoff{Min: 50 * time.Millisecond, Max: 5 * time.Second},
 	}
 }
@@ -57,7 +54,7 @@ func newRelay(cfg *config.Config, state *telemetry.State) *relay {
 // it fails only for what no retry can cure.
 func Run(ctx context.Context, cfg *config.Config, state *telemetry.State) error {
 	r := newRelay(cfg, state)
-	defer r.kafka.Close()
+	defer r.delivery.Close()
 	for {
 		err := r.attempt(ctx, (*attempt).prepare, false)
 		switch {

@@ -93,7 +93,7 @@ func (s *scanner) advance(ctx context.Context, to frontier) (found bool, err err
 
 // readTable runs read, and lets status say so if that waits, as it does for a migration's lock.
 func (s *scanner) readTable(ctx context.Context, read func(context.Context) error) error {
-	return beside(ctx, read, func(ctx context.Context) error {
+	return retry.WithBackground(ctx, read, func(ctx context.Context) error {
 		if retry.Sleep(ctx, currentWithin) == nil {
 			s.state.SetWaiting(telemetry.OnTable, "table "+s.table.Name.String()+", which is locked or slow to read")
 			defer s.state.SetWaiting(telemetry.OnTable, "")
@@ -131,7 +131,7 @@ func (s *scanner) publishScan(ctx context.Context, scan *table.Scan) error {
 	defer progress.Finish()
 	generation := s.row.get().Generation
 	// Once markEvents are confirmed, so are the rows up to markSeq.
-	markEvents, markSeq, markedAt := s.out.events, scan.After, time.Now()
+	markEvents, markSeq, markedAt := s.out.Taken(), scan.After, time.Now()
 	for left := scan.Total; left > 0; {
 		count, err := s.publishPage(ctx, scan, generation)
 		if err != nil {
@@ -150,7 +150,7 @@ func (s *scanner) publishScan(ctx context.Context, scan *table.Scan) error {
 			if err := s.row.save(ctx, func(row *store.Checkpoint) { row.ScanProgress = markSeq }); err != nil {
 				return err
 			}
-			markEvents, markSeq, markedAt = s.out.events, scan.After, time.Now()
+			markEvents, markSeq, markedAt = s.out.Taken(), scan.After, time.Now()
 		}
 		if stopping {
 			return context.Cause(s.stopping)
@@ -167,7 +167,7 @@ func (s *scanner) publishPage(ctx context.Context, scan *table.Scan, generation 
 	patience, cancel := context.WithTimeoutCause(ctx, stallLimit, errStalled)
 	defer cancel()
 	count, err := scan.Next(ctx, func(row *table.Row) error {
-		return s.out.publishRead(patience, row, event.Position{Generation: generation, Ordinal: row.Seq})
+		return s.publish(patience, row.Values, row.Large, event.Origin{Committed: row.Created, Position: event.Position{Generation: generation, Ordinal: row.Seq}})
 	})
 	if errors.Is(err, errStalled) {
 		err = nil

@@ -131,7 +131,7 @@ func (a *attempt) createSlot(ctx context.Context) (slot newSlot, err error) {
 		err = a.claimSlot(ctx, true)
 	}
 	if err == nil {
-		err = beside(ctx, func(ctx context.Context) (err error) {
+		err = retry.WithBackground(ctx, func(ctx context.Context) (err error) {
 			slot.start, slot.exported, err = slot.conn.CreateSlot(ctx)
 			return err
 		}, a.reportSlotWait)

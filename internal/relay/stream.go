@@ -11,6 +11,7 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/event"
 	"github.com/outbox-relay/outbox-relay/internal/postgres/store"
 	"github.com/outbox-relay/outbox-relay/internal/replication"
+	"github.com/outbox-relay/outbox-relay/internal/retry"
 	"github.com/outbox-relay/outbox-relay/internal/telemetry"
 )
 
@@ -19,7 +20,7 @@ type streamer struct {
 	*attempt
 	in *replication.Stream
 	// shapes has the relations whose inserts are events.
-	shapes map[uint32]*shape
+	shapes map[uint32]event.Publish
 	// drainTo is set for a stream that only drains what comes before a backfill, and is where it ends at the latest.
 	drainTo event.LSN
 	keeper
@@ -38,7 +39,7 @@ func (a *attempt) streamUntil(ctx context.Context, drainTo event.LSN) error {
 	// The first reading of the server lifts this, if it has no synchronous standby.
 	a.out.AwaitStandby(true)
 	row := a.row.get()
-	s := &streamer{attempt: a, shapes: map[uint32]*shape{}, drainTo: drainTo, keeper: keeper{watermark: checkpoint.NewWatermark(row.LSN)}}
+	s := &streamer{attempt: a, shapes: map[uint32]event.Publish{}, drainTo: drainTo, keeper: keeper{watermark: checkpoint.NewWatermark(row.LSN)}}
 	ctx, done := a.slotUse.begin(ctx)
 	defer done()
 	if err := a.whenSlotIsFree(ctx, func() error { return s.open(ctx, row) }); err != nil {
@@ -52,7 +53,7 @@ func (a *attempt) streamUntil(ctx context.Context, drainTo event.LSN) error {
 			return err
 		}
 	}
-	err := beside(ctx, func(ctx context.Context) error {
+	err := retry.WithBackground(ctx, func(ctx context.Context) error {
 		// Whatever ends the stream, the socket closes first.
 		defer context.AfterFunc(ctx, s.in.Close)()
 		return s.relayAll(ctx, row)
@@ -132,20 +133,16 @@ func (s *streamer) read(ctx context.Context, position event.Position) error {
 		case decode.Insert:
 			if shape := s.shapes[message.RelationID]; shape != nil {
 				origin.Position.Ordinal++
-				if message.Large == nil {
-					err = s.out.publish(ctx, shape, message.Row, origin)
-				} else {
-					err = s.out.publishLarge(ctx, shape, message.Large, origin)
-				}
+				err = shape(ctx, message.Row, message.Large, origin)
 			}
 		case decode.Begin:
 			position.Commit, position.Sent = message.LSN, message.Sent.UnixMicro()
 			origin = event.Origin{Committed: message.Committed, Position: position}
 			s.mark(func(w *checkpoint.Watermark) { w.Begin() })
 		case decode.Commit:
-			s.mark(func(w *checkpoint.Watermark) { w.Commit(message.LSN, s.out.events) })
+			s.mark(func(w *checkpoint.Watermark) { w.Commit(message.LSN, s.out.Taken()) })
 		case decode.Keepalive:
-			s.mark(func(w *checkpoint.Watermark) { w.Keepalive(message.LSN, s.out.events) })
+			s.mark(func(w *checkpoint.Watermark) { w.Keepalive(message.LSN, s.out.Taken()) })
 		case decode.Relation:
 			err = s.bind(ctx, &message)
 		case decode.Other:

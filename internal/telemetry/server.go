@@ -9,9 +9,10 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/outbox-relay/outbox-relay/internal/event"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/outbox-relay/outbox-relay/internal/event"
 )
 
 const (

@@ -184,3 +184,12 @@ func LeaderWait(ctx context.Context, db postgres.Querier, name string) (string, 
 		return activity.Words(sessionTask), nil
 	}
 }
+
+// Query runs a query on the session and returns its result.
+func Query[T any](ctx context.Context, s *Session, query func(context.Context, postgres.Querier) (T, error)) (result T, err error) {
+	err = s.Do(ctx, func(ctx context.Context, conn *pgx.Conn) (err error) {
+		result, err = query(ctx, conn)
+		return err
+	})
+	return result, err
+}

@@ -1,4 +1,4 @@
-package relay
+package delivery
 
 import (
 	"context"
@@ -13,16 +13,13 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/table"
 )
 
-// publisher is where rows from every source become records in the sink.
-type publisher struct {
+// Publisher is the event.Output where the rows of every source become records in the sink.
+type Publisher struct {
 	*sink.Sink
-	lot *park.Lot
-	// tableShape is that of the rows which are read from the table.
-	tableShape *shape
-	table      *table.Table
-	rowLimit   config.Size
-	// events counts what the sink has taken.
-	events uint64
+	lot      *park.Lot
+	table    *table.Table
+	rowLimit config.Size
+	events   uint64
 	// sent is how far Kafka's own record says that exactly-once delivery has come.
 	sent event.Position
 }
@@ -33,12 +30,22 @@ type shape struct {
 	router *mapping.Router
 }
 
-func newShape(columns []event.Column, router *mapping.Router) *shape {
-	return &shape{&event.Shape{Columns: columns}, router}
+func (p *Publisher) Bind(columns []event.Column) (event.Publish, error) {
+	router, err := p.table.Bind(columns)
+	bound := &shape{&event.Shape{Columns: columns}, router}
+	return func(ctx context.Context, values event.Row, large *event.LargeRow, origin event.Origin) error {
+		if large != nil {
+			return p.publishLarge(ctx, bound, large, origin)
+		}
+		return p.publish(ctx, bound, values, origin)
+	}, err
 }
 
+func (p *Publisher) Taken() uint64     { return p.events }
+func (p *Publisher) Confirmed() uint64 { return p.Progress().Confirmed }
+
 // publish routes a row and appends its record. An error means that the sink took nothing.
-func (p *publisher) publish(ctx context.Context, shape *shape, row event.Row, origin event.Origin) error {
+func (p *Publisher) publish(ctx context.Context, shape *shape, row event.Row, origin event.Origin) error {
 	if p.sent.Covers(origin) {
 		return nil
 	}
@@ -58,7 +65,7 @@ func (p *publisher) publish(ctx context.Context, shape *shape, row event.Row, or
 
 // publishLarge parks a row that is above the limit without holding it in memory, unless only columns that its record
 // does not need make it large. ctx ends only a wait for room.
-func (p *publisher) publishLarge(ctx context.Context, shape *shape, large *event.LargeRow, origin event.Origin) error {
+func (p *Publisher) publishLarge(ctx context.Context, shape *shape, large *event.LargeRow, origin event.Origin) error {
 	if p.sent.Covers(origin) {
 		return nil
 	}
@@ -82,13 +89,4 @@ func (p *publisher) publishLarge(ctx context.Context, shape *shape, large *event
 	p.Refuse(event.Refusal{Record: record.Clone(), Committed: origin.Committed, Reason: event.TooLarge, Detail: tooLarge.Error(), Pieces: pieces}, origin)
 	p.events++
 	return nil
-}
-
-// publishRead publishes a row that was read from the table.
-func (p *publisher) publishRead(ctx context.Context, row *table.Row, position event.Position) error {
-	origin := event.Origin{Committed: row.Created, Position: position}
-	if row.Large != nil {
-		return p.publishLarge(ctx, p.tableShape, row.Large, origin)
-	}
-	return p.publish(ctx, p.tableShape, row.Values, origin)
 }
