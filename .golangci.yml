@@ -58,7 +58,7 @@ linters:
             - github.com/go-json-experiment/json/jsontext$
             - github.com/outbox-relay/outbox-relay/internal/event$
         independent:
-          files: ["**/test/**/*.go"]
+          files: ["**/test/**/*.go", "!**/test/simulation/**"]
           deny:
             - {pkg: github.com/outbox-relay/outbox-relay/internal, desc: the relay is checked from outside}
     nolintlint:

@@ -37,7 +37,7 @@ func Code(code int16) error {
 // Client talks to one cluster. It is safe for concurrent use.
 type Client struct {
 	cfg       config.Kafka
-	dial      dialer
+	dial      Dialer
 	pool      pool
 	throttles throttles
 	timeouts  timeouts
@@ -48,7 +48,10 @@ type Client struct {
 }
 
 // NewClient does no I/O: connections are opened as calls need them.
-func NewClient(cfg config.Kafka) *Client { return &Client{cfg: cfg, dial: new(net.Dialer).DialContext} }
+func NewClient(cfg config.Kafka) *Client { return NewClientVia(cfg, new(net.Dialer).DialContext) }
+
+// NewClientVia is NewClient on another network, such as a simulated one.
+func NewClientVia(cfg config.Kafka, dial Dialer) *Client { return &Client{cfg: cfg, dial: dial} }
 
 // Close closes the idle connections, and each busy one as its call ends.
 func (c *Client) Close() { c.pool.close() }

@@ -16,8 +16,8 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/config"
 )
 
-// dialer opens a TCP connection.
-type dialer func(ctx context.Context, network, addr string) (net.Conn, error)
+// Dialer opens a TCP connection.
+type Dialer func(ctx context.Context, network, addr string) (net.Conn, error)
 
 // connection serves one call at a time.
 type connection struct {
@@ -33,7 +33,7 @@ type connection struct {
 	mutedUntil time.Time
 }
 
-func connect(ctx context.Context, dial dialer, cfg config.Kafka, addr string, timeout time.Duration) (*connection, error) {
+func connect(ctx context.Context, dial Dialer, cfg config.Kafka, addr string, timeout time.Duration) (*connection, error) {
 	dialing, cancel := context.WithTimeout(ctx, dialTimeout(timeout))
 	defer cancel()
 	tcp, err := dial(dialing, "tcp", addr)
