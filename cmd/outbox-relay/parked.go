@@ -8,9 +8,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/outbox-relay/outbox-relay/internal/command/parking"
 	"github.com/outbox-relay/outbox-relay/internal/config"
 	"github.com/outbox-relay/outbox-relay/internal/event"
-	"github.com/outbox-relay/outbox-relay/internal/sink/park"
+	"github.com/outbox-relay/outbox-relay/internal/postgres/parked"
 )
 
 func (a *app) parkedCommand() *cobra.Command {
@@ -29,21 +30,16 @@ func (a *app) parkedCommand() *cobra.Command {
 	return command
 }
 
-func (a *app) atDesk(cmd *cobra.Command, work func(context.Context, *park.Desk) error) error {
+func (a *app) withAdmin(cmd *cobra.Command, work func(context.Context, *parking.Admin) error) error {
 	cfg, err := a.load(config.ForRelay)
 	if err != nil {
 		return err
 	}
-	desk, err := park.OpenDesk(cmd.Context(), cfg)
-	if err != nil {
-		return err
-	}
-	defer desk.Close()
-	return work(cmd.Context(), desk)
+	return parking.With(cmd.Context(), cfg, work)
 }
 
 func (a *app) parkedListCommand() *cobra.Command {
-	var filter park.Filter
+	var filter parked.Filter
 	reasons := []event.Reason{event.TooLarge, event.InvalidRecord, event.TopicMissing, event.TopicForbidden, event.UnusableRow, event.Behind}
 	command := &cobra.Command{
 		Use:     "list",
@@ -57,16 +53,16 @@ func (a *app) parkedListCommand() *cobra.Command {
 			if filter.Reason != "" && !slices.Contains(reasons, filter.Reason) {
 				return event.Mistakef("--reason %q is unknown: choose one of %s", filter.Reason, reasons)
 			}
-			return a.atDesk(cmd, func(ctx context.Context, desk *park.Desk) error {
-				entries, err := desk.List(ctx, filter)
+			return a.withAdmin(cmd, func(ctx context.Context, admin *parking.Admin) error {
+				entries, err := admin.List(ctx, filter)
 				if err != nil {
 					return err
 				}
-				summary, err := desk.Summarize(ctx)
+				summary, err := admin.Summarize(ctx)
 				if err != nil {
 					return err
 				}
-				return a.print(park.ListReport(summary, entries))
+				return a.print(parking.ListReport(summary, entries))
 			})
 		},
 	}
@@ -89,16 +85,16 @@ func (a *app) parkedShowCommand() *cobra.Command {
 			if len(ids)+len(positions) != 1 {
 				return event.Mistakef("name one event, by its id or with --position: see `outbox-relay parked list`")
 			}
-			return a.atDesk(cmd, func(ctx context.Context, desk *park.Desk) error {
-				entries, err := desk.Find(ctx, park.Choice{IDs: ids, Positions: positions})
-				var whole *park.Event
+			return a.withAdmin(cmd, func(ctx context.Context, admin *parking.Admin) error {
+				entries, err := admin.Find(ctx, parked.Choice{IDs: ids, Positions: positions})
+				var whole *parked.Event
 				if err == nil && payload {
-					whole, err = desk.Load(ctx, entries[0].Position)
+					whole, err = admin.Preview(ctx, entries[0].Position)
 				}
 				if err != nil {
 					return err
 				}
-				return a.print(park.EventReport(entries[0], whole))
+				return a.print(parking.EventReport(entries[0], whole))
 			})
 		},
 	}
@@ -116,16 +112,16 @@ func (a *app) parkedRetryCommand() *cobra.Command {
 		Example: "  outbox-relay parked retry --config relay.yaml",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return a.atDesk(cmd, func(ctx context.Context, desk *park.Desk) error {
-				published, err := desk.Retry(ctx, timeout)
+			return a.withAdmin(cmd, func(ctx context.Context, admin *parking.Admin) error {
+				published, err := admin.Retry(ctx, timeout)
 				if err != nil {
 					return err
 				}
-				remaining, err := desk.Summarize(ctx)
+				remaining, err := admin.Summarize(ctx)
 				if err != nil {
 					return err
 				}
-				if err := a.print(park.RetryReport(published, remaining)); err != nil || remaining.Count == 0 {
+				if err := a.print(parking.RetryReport(published, remaining)); err != nil || remaining.Count == 0 {
 					return err
 				}
 				return errors.New("events are still parked: `outbox-relay parked list` says why")
@@ -149,15 +145,15 @@ func (a *app) parkedDiscardCommand() *cobra.Command {
 			if len(ids)+len(positions) == 0 {
 				return event.Mistakef("name the events to discard by their ids: see `outbox-relay parked list`")
 			}
-			return a.atDesk(cmd, func(ctx context.Context, desk *park.Desk) error {
-				entries, err := desk.Find(ctx, park.Choice{IDs: ids, Positions: positions})
+			return a.withAdmin(cmd, func(ctx context.Context, admin *parking.Admin) error {
+				entries, err := admin.Find(ctx, parked.Choice{IDs: ids, Positions: positions})
 				if err == nil {
-					entries, err = desk.Discard(ctx, entries, note)
+					entries, err = admin.Discard(ctx, entries, note)
 				}
 				if err != nil {
 					return err
 				}
-				return a.print(park.DiscardReport(entries))
+				return a.print(parking.DiscardReport(entries))
 			})
 		},
 	}

@@ -21,20 +21,12 @@ import (
 type Transactions struct {
 	// Writer goes into each mark. Set it, and Parked, before the sink starts.
 	Writer checkpoint.Writer
-	Parked ParkedInTransactions
+	parked *parkedStore
 
 	// id is the transactional id, and the name of the position topic.
 	id, coordinator string
 	producer        batch.Producer
 	timeout         time.Duration
-}
-
-// ParkedInTransactions ties parked events to the Kafka transactions that pass over them.
-type ParkedInTransactions interface {
-	// Parkings counts the calls of Park that the database has stored, ever.
-	Parkings() int64
-	// Settle is called after a transaction during which events were parked.
-	Settle(ctx context.Context, transaction int64) error
 }
 
 // OpenTransactions fences every earlier producer of the transactional id.

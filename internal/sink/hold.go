@@ -7,7 +7,7 @@ import (
 
 // Hold replaces the keys whose events go to the Parker with the given ones and those of refusals not stored yet.
 // No Park may complete between reading the keys and this call.
-func (s *Sink) Hold(stored []event.OrderKey) {
+func (s *Sink) hold(stored []event.OrderKey) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	held := make(map[event.OrderKey]uint64, len(stored))
@@ -23,7 +23,7 @@ func (s *Sink) Hold(stored []event.OrderKey) {
 }
 
 // Holds reports whether the events of any key go to the Parker.
-func (s *Sink) Holds() bool {
+func (s *Sink) holdsKeys() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return len(s.held) > 0

@@ -124,7 +124,7 @@ func (s *Sink) confirm(l *lane, offset int64, now time.Time) {
 		s.unreported.add(entries)
 		s.noteOffset(l, offset, len(entries))
 	}
-	if s.options.Transactions == nil {
+	if s.options.transactions == nil {
 		s.unreported.report(s.options.Observer, now)
 	}
 	l.sequence = (l.sequence + int32(len(entries))) & math.MaxInt32

@@ -58,6 +58,9 @@ type parking struct {
 
 // Refuse takes an event that could not be made into a record, in its turn. Call AwaitRoom first.
 func (s *Sink) Refuse(refusal event.Refusal, origin event.Origin) {
+	if s.Covers(origin) {
+		return
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.queueRefusal(Refusal{refusal, s.take(&refusal.Record, origin)})
@@ -110,7 +113,7 @@ func (s *Sink) refusalsBelow(ordinal uint64) int {
 // after a crash, stand in line before an earlier one of its key.
 func (s *Sink) parkable() int {
 	below := s.firstInLanes()
-	if s.options.Transactions != nil {
+	if s.options.transactions != nil {
 		below = min(below, s.sendBelow)
 	}
 	count, ready := 0, min(s.refusalsBelow(below), parkEvents)
@@ -134,7 +137,7 @@ func (s *Sink) parkRefusals(ctx context.Context) error {
 			return err
 		}
 		ready, transaction := slices.Clone(s.refusals[:s.parkable()]), s.token
-		if err := s.unlocked(func() error { return s.options.Parker.Park(ctx, ready, transaction) }); err != nil {
+		if err := s.unlocked(func() error { return s.options.parker.Park(ctx, ready, transaction) }); err != nil {
 			return err
 		}
 		for i := range ready {

@@ -75,15 +75,15 @@ func createPositionTopic(ctx context.Context, client *broker.Client, settings co
 }
 
 func (s *Sink) isPositionTopic(t *topic) bool {
-	return s.options.Transactions != nil && t.name == s.options.Transactions.id
+	return s.options.transactions != nil && t.name == s.options.transactions.id
 }
 
 // queueMark adds the record that says how far the open transaction reaches.
 func (s *Sink) queueMark(marks *lane, run cut) error {
-	transactions := s.options.Transactions
+	transactions := s.options.transactions
 	value, err := json.Marshal(checkpoint.Mark{
 		Format: checkpoint.MarkFormat, Position: run.position, Transaction: s.parkedToken,
-		Writer: transactions.Writer, Parkings: transactions.Parked.Parkings(),
+		Writer: transactions.Writer, Parkings: transactions.parked.parkings.Load(),
 	})
 	if err == nil {
 		s.enqueue(marks, &event.Record{Topic: transactions.id, Key: []byte("position"), Value: value}, run.end-1, time.Now().UnixMicro())

@@ -28,7 +28,7 @@ func (s *Sink) abandonWire(l *lane) error {
 
 // renewProducer has the lane start at sequence 0 under an id that it has never used.
 func (s *Sink) renewProducer(l *lane, why error) error {
-	if s.options.Transactions != nil {
+	if s.options.transactions != nil {
 		return fmt.Errorf("the Kafka transaction cannot go on at %s/%d: %w", l.topic.name, l.partition, why)
 	}
 	if s.producer == l.producer {

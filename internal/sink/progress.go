@@ -34,7 +34,7 @@ func (s *Sink) Progress() Progress {
 }
 
 func (s *Sink) confirmed() uint64 {
-	if s.options.Transactions != nil {
+	if s.options.transactions != nil {
 		return s.committed
 	}
 	return min(s.firstInLanes(), s.firstUnparked())

@@ -183,7 +183,7 @@ func (s *Sink) waitedOut(t *topic, why *cause, now time.Time) bool {
 	if !now.Before(end) {
 		return true
 	}
-	holdsUpOthers := s.options.Transactions != nil || s.buffered >= int(s.options.Kafka.BufferSize)
+	holdsUpOthers := s.options.transactions != nil || s.buffered >= int(s.options.Kafka.BufferSize)
 	// A broker that has many topics to create takes them in turn.
 	mayAppear := why.creating || s.isPositionTopic(t) || min(now.Sub(t.refusedSince), now.Sub(s.topicAppeared)) < topicGrace
 	why.alertAt = end

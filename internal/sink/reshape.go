@@ -18,7 +18,7 @@ func (s *Sink) reshape(t *topic, count, keyed int) error {
 		return nil
 	}
 	if len(t.lanes) > 0 {
-		if s.options.Transactions != nil {
+		if s.options.transactions != nil {
 			return fmt.Errorf("the Kafka transaction cannot go on: topic %s has changed", t.name)
 		}
 		// The new lanes start at sequence 0.

@@ -48,7 +48,7 @@ func (s *Sink) push() {
 
 func (s *Sink) sendable(l *lane) bool {
 	return len(l.batches) > 0 && l.leader != "" && !l.inFlight && !l.blocked && l.topic.placing && !s.unreleased(l) &&
-		(s.options.Transactions == nil || l.first().Ordinal < s.sendBelow)
+		(s.options.transactions == nil || l.first().Ordinal < s.sendBelow)
 }
 
 func (s *Sink) wakeSender(l *lane) {
@@ -182,8 +182,8 @@ func (s *Sink) ship(ctx context.Context, addr string, shipments []shipment) erro
 
 func (s *Sink) request(shipments []shipment) (*broker.ProduceRequest, error) {
 	request := &broker.ProduceRequest{Permit: s.checkLease}
-	if s.options.Transactions != nil {
-		request.TransactionalID = s.options.Transactions.id
+	if s.options.transactions != nil {
+		request.TransactionalID = s.options.transactions.id
 	}
 	slices.SortFunc(shipments, func(a, b shipment) int { return strings.Compare(a.lane.topic.name, b.lane.topic.name) })
 	now := time.Now()

@@ -27,11 +27,11 @@ type Options struct {
 	TopicWait time.Duration
 	Limits    *Limits
 	Topics    Topics
-	Parker    Parker
+	parker    Parker
 	// Observer may be nil.
-	Observer Observer
-	// Transactions is nil for at-least-once delivery.
-	Transactions *Transactions
+	Observer     Observer
+	transactions *Transactions
+	sent         event.Position
 	// Leased, unless nil, reports whether the caller surely still leads. No request starts while it may not.
 	Leased func() bool
 	// Replicate returns once synchronous standbys have all that has committed so far. See AwaitStandby.
@@ -96,7 +96,16 @@ type Sink struct {
 
 // Run calls use with a working sink. It returns when use does or the sink fails, and then drops whatever is
 // unconfirmed, some of which may still reach Kafka. Call Flush first to keep it.
-func Run(ctx context.Context, options Options, use func(context.Context, *Sink) error) error {
+func Run(ctx context.Context, options Options, parker Parker, use func(context.Context, *Sink) error) error {
+	return run(ctx, options, parker, nil, use)
+}
+
+func run(ctx context.Context, options Options, parker Parker, term *term, use func(context.Context, *Sink) error) error {
+	options.parker = parker
+	if term != nil {
+		options.transactions, options.sent = term.transactions, term.Sent
+		term.transactions.Writer, term.transactions.parked = term.Writer, term.store
+	}
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	group, ctx := errgroup.WithContext(ctx)
@@ -112,7 +121,7 @@ func Run(ctx context.Context, options Options, use func(context.Context, *Sink) 
 	s.spawn(s.refreshTopics)
 	s.spawn(s.parkRefusals)
 	s.spawn(s.releaseReplicated)
-	if options.Transactions != nil {
+	if options.transactions != nil {
 		s.spawn(s.commitTransactions)
 	}
 	group.Go(func() error {
@@ -141,8 +150,8 @@ func newSink(options Options) *Sink {
 	if options.Observer == nil {
 		s.options.Observer = unobserved{}
 	}
-	if options.Transactions != nil {
-		s.producer = &options.Transactions.producer
+	if options.transactions != nil {
+		s.producer = &options.transactions.producer
 		s.sizeLimit, _ = options.Limits.transactionLimits()
 	}
 	s.readLimits()
@@ -152,6 +161,9 @@ func newSink(options Options) *Sink {
 // Append copies a record into the buffer, and blocks while that is full. An error means that it took nothing.
 // The record may wait for Push.
 func (s *Sink) Append(ctx context.Context, record *event.Record, origin event.Origin) error {
+	if s.Covers(origin) {
+		return nil
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if err := s.awaitRoom(ctx); err != nil {
@@ -189,7 +201,7 @@ func (s *Sink) AwaitRoom(ctx context.Context) error {
 
 func (s *Sink) take(record *event.Record, origin event.Origin) (ordinal uint64) {
 	s.appended++
-	if s.options.Transactions != nil {
+	if s.options.transactions != nil {
 		s.gather(record.Size(), origin.Position, s.appended)
 	}
 	return s.appended - 1
@@ -199,3 +211,15 @@ type unobserved struct{}
 
 func (unobserved) Published(int, time.Duration) {}
 func (unobserved) KafkaFailed()                 {}
+
+// Covers reports whether an earlier term has delivered the event. Append and Refuse pass over such events.
+func (s *Sink) Covers(origin event.Origin) bool { return s.options.sent.Covers(origin) }
+
+// Taken counts the events so far. Only the goroutine that appends may call it.
+func (s *Sink) Taken() uint64 { return s.appended }
+
+// Confirmed counts the leading events that Kafka has confirmed or that are durably parked.
+func (s *Sink) Confirmed() uint64 { return s.Progress().Confirmed }
+
+// Oldest is the earliest commit time among the events that wait first in line, or zero if none waits.
+func (s *Sink) Oldest() time.Time { return s.Progress().Oldest }

@@ -21,7 +21,7 @@ type transaction struct {
 func (s *Sink) commitTransactions(ctx context.Context) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	transactions, limits := s.options.Transactions, s.options.Limits
+	transactions, limits := s.options.transactions, s.options.Limits
 	marks := s.topic(transactions.id)
 	for {
 		if err := s.await(ctx, func() bool { return s.appended > s.committed && marks.placing }); err != nil {
@@ -54,7 +54,7 @@ func (s *Sink) placedBelow(end uint64) bool {
 
 // commitOne sends a run of records, and its mark, in one transaction.
 func (s *Sink) commitOne(ctx context.Context, run cut, marks *lane) error {
-	transactions := s.options.Transactions
+	transactions := s.options.transactions
 	s.token, s.oldestUncommitted = 1+rand.Int64N(math.MaxInt64), time.Now()
 	if err := s.queueMark(marks, run); err != nil {
 		return err
@@ -84,7 +84,7 @@ func (s *Sink) commitOne(ctx context.Context, run cut, marks *lane) error {
 	}
 	s.unreported.report(s.options.Observer, time.Now())
 	if parked {
-		if err := s.unlocked(func() error { return transactions.Parked.Settle(ctx, token) }); err != nil {
+		if err := s.unlocked(func() error { return transactions.parked.commit(ctx, token) }); err != nil {
 			return err
 		}
 	}
@@ -110,7 +110,7 @@ func (s *Sink) addPartitions(ctx context.Context, end uint64) error {
 		}
 		var refused map[string]error
 		err := s.unlocked(func() (err error) {
-			refused, err = s.options.Transactions.add(ctx, s.options.Client, partitions)
+			refused, err = s.options.transactions.add(ctx, s.options.Client, partitions)
 			return err
 		})
 		if err != nil || len(refused) == 0 {

@@ -104,8 +104,8 @@ func (j *job) deliver(ctx context.Context, cfg *config.Config, listing *table.Li
 		client := broker.NewClient(cfg.Kafka)
 		defer client.Close()
 		err = sink.Run(ctx, sink.Options{
-			Client: client, Kafka: cfg.Kafka, TopicWait: cfg.Parking.TopicWait, Limits: &sink.Limits{}, Topics: j.sent.topics, Parker: refused,
-		},
+			Client: client, Kafka: cfg.Kafka, TopicWait: cfg.Parking.TopicWait, Limits: &sink.Limits{}, Topics: j.sent.topics,
+		}, refused,
 			func(ctx context.Context, out *sink.Sink) error { return j.publish(ctx, listing, out) })
 	}
 	j.result.settle(refused)

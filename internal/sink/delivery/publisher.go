@@ -8,20 +8,17 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/config"
 	"github.com/outbox-relay/outbox-relay/internal/event"
 	"github.com/outbox-relay/outbox-relay/internal/mapping"
+	"github.com/outbox-relay/outbox-relay/internal/postgres/parked"
 	"github.com/outbox-relay/outbox-relay/internal/sink"
-	"github.com/outbox-relay/outbox-relay/internal/sink/park"
 	"github.com/outbox-relay/outbox-relay/internal/table"
 )
 
 // Publisher is the event.Output where the rows of every source become records in the sink.
 type Publisher struct {
 	*sink.Sink
-	lot      *park.Lot
+	parked   *parked.Table
 	table    *table.Table
 	rowLimit config.Size
-	events   uint64
-	// sent is how far Kafka's own record says that exactly-once delivery has come.
-	sent event.Position
 }
 
 // shape is the columns of some rows, and the router for them.
@@ -41,24 +38,16 @@ func (p *Publisher) Bind(columns []event.Column) (event.Publish, error) {
 	}, err
 }
 
-func (p *Publisher) Taken() uint64     { return p.events }
-func (p *Publisher) Confirmed() uint64 { return p.Progress().Confirmed }
-
 // publish routes a row and appends its record. An error means that the sink took nothing.
 func (p *Publisher) publish(ctx context.Context, shape *shape, row event.Row, origin event.Origin) error {
-	if p.sent.Covers(origin) {
-		return nil
-	}
 	record, unusable := shape.router.Route(row)
 	record.Source = event.SourceRow{Shape: shape.Shape, Values: row}
-	var err error
 	if unusable == nil {
-		err = p.Append(ctx, record, origin)
-	} else if err = p.AwaitRoom(ctx); err == nil {
-		p.Refuse(event.Refusal{Record: record.Clone(), Committed: origin.Committed, Reason: event.UnusableRow, Detail: unusable.Error()}, origin)
+		return p.Append(ctx, record, origin)
 	}
+	err := p.AwaitRoom(ctx)
 	if err == nil {
-		p.events++
+		p.Refuse(event.Refusal{Record: record.Clone(), Committed: origin.Committed, Reason: event.UnusableRow, Detail: unusable.Error()}, origin)
 	}
 	return err
 }
@@ -66,7 +55,7 @@ func (p *Publisher) publish(ctx context.Context, shape *shape, row event.Row, or
 // publishLarge parks a row that is above the limit without holding it in memory, unless only columns that its record
 // does not need make it large. ctx ends only a wait for room.
 func (p *Publisher) publishLarge(ctx context.Context, shape *shape, large *event.LargeRow, origin event.Origin) error {
-	if p.sent.Covers(origin) {
+	if p.Covers(origin) {
 		return nil
 	}
 	if err := p.AwaitRoom(ctx); err != nil {
@@ -74,7 +63,7 @@ func (p *Publisher) publishLarge(ctx context.Context, shape *shape, large *event
 	}
 	p.Push()
 	tooLarge := &config.RowSizeError{Size: config.Size(large.Size), Limit: p.rowLimit}
-	row, pieces, err := p.lot.ReadLarge(context.WithoutCancel(ctx), large, p.table.Uses(shape.Columns))
+	row, pieces, err := p.parked.ReadLarge(context.WithoutCancel(ctx), large, p.table.Uses(shape.Columns), int(p.rowLimit))
 	switch {
 	case errors.Is(err, event.ErrKeyHidden):
 		return fmt.Errorf("cannot park a row, as %w: %w", err, tooLarge)
@@ -87,6 +76,5 @@ func (p *Publisher) publishLarge(ctx context.Context, shape *shape, large *event
 	record, _ := shape.router.Route(row)
 	record.Value, record.Source = nil, event.SourceRow{Shape: shape.Shape, Values: row}
 	p.Refuse(event.Refusal{Record: record.Clone(), Committed: origin.Committed, Reason: event.TooLarge, Detail: tooLarge.Error(), Pieces: pieces}, origin)
-	p.events++
 	return nil
 }

@@ -3,62 +3,41 @@ package park
 import (
 	"context"
 	"errors"
-	"fmt"
-
-	"github.com/jackc/pgx/v5"
 
 	"github.com/outbox-relay/outbox-relay/internal/event"
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
-	"github.com/outbox-relay/outbox-relay/internal/postgres/store"
+	"github.com/outbox-relay/outbox-relay/internal/postgres/parked"
 )
 
 // Remap works out the topic and key of each row that was parked under another mapping. Call it before anything is
 // published or parked: those are the keys that must be held, or later events would overtake the rows.
-func (l *Lot) Remap(ctx context.Context, mapper *Mapper) (err error) {
-	if l.mapping, err = mapper.fingerprint(); err != nil {
+func (m *Mapper) Remap(ctx context.Context, t *parked.Table) (err error) {
+	if t.Mapping, err = m.fingerprint(); err != nil {
 		return err
 	}
-	pages := pager{lot: l, condition: fmt.Sprintf("row_columns IS NOT NULL AND mapping IS DISTINCT FROM '%d'", l.mapping)}
-	for last := false; !last; {
-		var events []Event
-		if events, last, err = pages.next(ctx, func(context.Context, candidate) bool { return true }); err != nil {
-			return err
-		}
-		var labels labels
-		for i := range events {
-			if err := l.remap(ctx, mapper, &events[i]); err != nil {
+	return t.Remap(ctx, func(e *parked.Event) error {
+		record, err := m.Map(e.Record.Source)
+		if errors.Is(err, event.ErrKeyHidden) && e.Pieces.ID != 0 && e.Pieces.Size <= int64(m.cfg.Source.MaxRowSize) {
+			if err := t.LoadPieces(ctx, e); err != nil {
 				return err
 			}
-			labels.add(&events[i].Refusal)
+			record, err = m.Map(e.Record.Source)
 		}
-		if len(events) > 0 {
-			err = l.session.Do(ctx, func(ctx context.Context, conn *pgx.Conn) error { return l.relabel(ctx, conn, events, &labels) })
-		}
-		if err != nil {
-			return fmt.Errorf("map parked rows again: %w", err)
-		}
-	}
-	return nil
+		return relabel(e, record, err)
+	})
 }
 
-func (l *Lot) remap(ctx context.Context, mapper *Mapper, e *Event) error {
-	record, err := mapper.Map(e.Record.Source)
-	if errors.Is(err, event.ErrKeyHidden) && e.Pieces.ID != 0 && l.mayLoad(e.Pieces.Size) {
-		if err := l.loadPieces(ctx, e); err != nil {
-			return err
-		}
-		record, err = mapper.Map(e.Record.Source)
-		e.Record.Source = event.SourceRow{}
-	}
+// relabel gives an event the record that its row maps to now, and the reason that follows from that.
+func relabel(e *parked.Event, record *event.Record, unusable error) error {
 	moved := record.Topic != e.Record.Topic
 	switch e.Record = record.Clone(); {
-	case errors.Is(err, event.ErrKeyHidden):
-		return unmappable(e.Position, err)
+	case errors.Is(unusable, event.ErrKeyHidden):
+		return unmappable(e.Position, unusable)
 	case e.Pieces.ID != 0:
-		// Only a round reads the whole row, and finds out whether it is usable.
+		// Only a retry reads the whole row, and finds out whether it is usable.
 		e.Reason, e.Record.Value = event.TooLarge, nil
-	case err != nil:
-		e.Reason, e.Detail = event.UnusableRow, err.Error()
+	case unusable != nil:
+		e.Reason, e.Detail = event.UnusableRow, unusable.Error()
 	case moved || e.Reason == event.UnusableRow:
 		e.Reason, e.Detail = event.Behind, "the config maps the row anew, and it waits for its turn"
 	}
@@ -72,28 +51,18 @@ func unmappable(position int64, why error) error {
 }
 
 // CheckMapping fails as Remap would for rows whose columns do not give their key, and changes nothing.
-func CheckMapping(ctx context.Context, db postgres.Querier, mapper *Mapper) error {
-	mapping, err := mapper.fingerprint()
+func CheckMapping(ctx context.Context, db postgres.Querier, m *Mapper) error {
+	mapping, err := m.fingerprint()
 	if err != nil {
 		return err
 	}
-	var position int64
-	var columns []byte
-	var shapes shapeDecoder
-	rows, _ := db.Query(ctx, `SELECT min(position), row_columns FROM outbox_relay.parked
-		WHERE relay = $1 AND row_columns IS NOT NULL AND mapping IS DISTINCT FROM $2 GROUP BY row_columns ORDER BY 1`, mapper.cfg.Name, mapping)
-	_, err = pgx.ForEachRow(rows, []any{&position, &columns}, func() error {
-		shape, err := shapes.decode(columns)
-		if err != nil {
-			return err
-		}
-		if mapper.bind(shape); mapper.bindErr != nil {
-			return unmappable(position, mapper.bindErr)
+	return parked.Shapes(ctx, db, m.cfg.Name, mapping, func(shape *event.Shape, position int64) error {
+		if m.bind(shape); m.bindErr != nil {
+			return unmappable(position, m.bindErr)
 		}
 		return nil
 	})
-	if event.IsMistake(err) {
-		return err
-	}
-	return store.Explain(err, "read the parked events")
 }
+
+// Summarize is parked.Summarize.
+var Summarize = parked.Summarize

@@ -34,10 +34,15 @@ type Memory struct {
 	missing map[string]bool
 }
 
+// NewMemory knows no topic yet.
+func NewMemory(settings config.Kafka, observer Observer) *Memory {
+	return &Memory{settings: settings, observer: observer, topics: map[string]*topic{}, unsaved: map[string]bool{}, missing: map[string]bool{}}
+}
+
 // Load reads the stored topics.
 func Load(ctx context.Context, db postgres.Querier, cfg *config.Config, observer Observer) (*Memory, error) {
 	stored, err := load(ctx, db, cfg.Name)
-	m := &Memory{settings: cfg.Kafka, observer: observer, topics: map[string]*topic{}, unsaved: map[string]bool{}, missing: map[string]bool{}}
+	m := NewMemory(cfg.Kafka, observer)
 	for _, t := range stored {
 		m.topics[t.Name] = t
 	}

@@ -1,4 +1,4 @@
-package park
+package parked
 
 import (
 	"context"
@@ -18,13 +18,13 @@ type Choice struct {
 }
 
 // Find returns the chosen events in order. It fails unless each id and position names exactly one.
-func (d *Desk) Find(ctx context.Context, choice Choice) ([]Entry, error) {
+func (a *Admin) Find(ctx context.Context, choice Choice) ([]Entry, error) {
 	var spellings [][]byte
 	for _, id := range choice.IDs {
 		spellings = append(spellings, []byte(id), []byte(tidy(id)))
 	}
-	rows, _ := d.conn.Query(ctx, `SELECT `+entryColumns+` FROM outbox_relay.parked
-		WHERE relay = $1 AND (event_id = ANY ($2) OR position = ANY ($3)) ORDER BY position`, d.relay, spellings, choice.Positions)
+	rows, _ := a.conn.Query(ctx, `SELECT `+entryColumns+` FROM outbox_relay.parked
+		WHERE relay = $1 AND (event_id = ANY ($2) OR position = ANY ($3)) ORDER BY position`, a.relay, spellings, choice.Positions)
 	near, err := pgx.CollectRows(rows, pgx.RowToStructByPos[Entry])
 	if err != nil {
 		return nil, store.Explain(err, "find parked events")

@@ -1,4 +1,4 @@
-package park
+package parking
 
 import (
 	"fmt"
@@ -10,6 +10,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/outbox-relay/outbox-relay/internal/event"
+	"github.com/outbox-relay/outbox-relay/internal/postgres/parked"
 	"github.com/outbox-relay/outbox-relay/internal/telemetry/report"
 )
 
@@ -45,13 +46,13 @@ type entryReport struct {
 	ParkedAt     time.Time    `json:"parked_at"`
 }
 
-func reportEntry(e Entry) entryReport {
+func reportEntry(e parked.Entry) entryReport {
 	return entryReport{e.Position, show(e.ID), show(e.Topic), show(e.Key), e.Reason, e.Detail, e.PayloadBytes, e.Committed.UTC(), e.ParkedAt.UTC()}
 }
 
 type entriesReport []entryReport
 
-func reportEntries(entries []Entry) entriesReport {
+func reportEntries(entries []parked.Entry) entriesReport {
 	reports := make(entriesReport, len(entries))
 	for i, entry := range entries {
 		reports[i] = reportEntry(entry)
@@ -73,7 +74,7 @@ type countReport struct {
 	ByReason map[event.Reason]int64 `json:"by_reason"`
 }
 
-func reportCount(summary Summary) countReport {
+func reportCount(summary parked.Summary) countReport {
 	counts := countReport{summary.Count, map[event.Reason]int64{}}
 	maps.Copy(counts.ByReason, summary.ByReason)
 	return counts
@@ -97,7 +98,7 @@ type listReport struct {
 }
 
 // ListReport shows some of the parked events, and counts all.
-func ListReport(summary Summary, entries []Entry) report.Report {
+func ListReport(summary parked.Summary, entries []parked.Entry) report.Report {
 	return listReport{reportCount(summary), reportEntries(entries)}
 }
 
@@ -115,7 +116,7 @@ type retryReport struct {
 }
 
 // RetryReport shows what a retry sent, and what remains.
-func RetryReport(published int64, remaining Summary) report.Report {
+func RetryReport(published int64, remaining parked.Summary) report.Report {
 	return retryReport{published, reportCount(remaining)}
 }
 
@@ -129,7 +130,9 @@ type discardReport struct {
 }
 
 // DiscardReport shows the events that were given up.
-func DiscardReport(entries []Entry) report.Report { return discardReport{reportEntries(entries)} }
+func DiscardReport(entries []parked.Entry) report.Report {
+	return discardReport{reportEntries(entries)}
+}
 
 func (r discardReport) WriteText(text *report.Text) {
 	r.Discarded.writeTable(text)
@@ -155,7 +158,7 @@ type Content struct {
 }
 
 // EventReport shows one event, with its content unless whole is nil.
-func EventReport(entry Entry, whole *Event) report.Report {
+func EventReport(entry parked.Entry, whole *parked.Event) report.Report {
 	r := eventReport{entryReport: reportEntry(entry)}
 	if whole == nil {
 		return r

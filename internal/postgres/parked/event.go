@@ -1,6 +1,6 @@
-// Package park keeps the events that Kafka will not take in the table outbox_relay.parked, and sends them when it will.
+// Package parked has the SQL of the table outbox_relay.parked, which keeps the events that Kafka will not take.
 // An event is parked as its row, and mapped when it is sent, so a corrected config applies to it.
-package park
+package parked
 
 import (
 	"bytes"

@@ -1,11 +1,11 @@
-package park
+package sink
 
 import (
 	"context"
 	"strconv"
 	"time"
 
-	"github.com/outbox-relay/outbox-relay/internal/sink"
+	"github.com/outbox-relay/outbox-relay/internal/postgres/parked"
 )
 
 // refusalMemory bounds the harm of a limit that one broker reported before another had applied it.
@@ -13,19 +13,19 @@ const refusalMemory = 5 * time.Minute
 
 // sizeCheck spares the database and Kafka the sending of large events that are sure to be refused again.
 type sizeCheck struct {
-	options sink.Options
-	// limits has each topic's max.message.bytes in this round, or zero where that cannot be read.
+	options Options
+	// limits has each topic's max.message.bytes in this pass, or zero where that cannot be read.
 	limits map[string]int
 	// refusedUnder has, by position, the limit that an event has failed under. Only sending tells a compressed size.
 	refusedUnder map[int64]int
 	forgotten    time.Time
 }
 
-func newSizeCheck(options sink.Options) *sizeCheck {
+func newSizeCheck(options Options) *sizeCheck {
 	return &sizeCheck{options: options, limits: map[string]int{}, refusedUnder: map[int64]int{}}
 }
 
-func (s *sizeCheck) beginRound() {
+func (s *sizeCheck) beginPass() {
 	clear(s.limits)
 	if time.Since(s.forgotten) > refusalMemory {
 		s.forget()
@@ -37,9 +37,9 @@ func (s *sizeCheck) forget() {
 	s.forgotten = time.Now()
 }
 
-func (s *sizeCheck) refused(e *Event) { s.refusedUnder[e.Position] = s.limits[e.Record.Topic] }
+func (s *sizeCheck) refused(e *parked.Event) { s.refusedUnder[e.Position] = s.limits[e.Record.Topic] }
 
-func (s *sizeCheck) mayFit(ctx context.Context, c candidate) bool {
+func (s *sizeCheck) mayFit(ctx context.Context, c parked.Candidate) bool {
 	limit := s.limit(ctx, string(c.Topic))
 	// A row in pieces has yet to be mapped, and its record may be much smaller.
 	if _, tried := s.refusedUnder[c.Position]; c.PiecesSize > 0 {

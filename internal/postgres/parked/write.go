@@ -1,4 +1,4 @@
-package park
+package parked
 
 import (
 	"context"
@@ -11,11 +11,7 @@ import (
 
 	"github.com/outbox-relay/outbox-relay/internal/event"
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
-	"github.com/outbox-relay/outbox-relay/internal/sink"
 )
-
-// Each write here is one statement. Between the statements of a pipeline no timeout of the server's runs,
-// so a leader that froze there would keep the lock for ever.
 
 // labels holds what the mapping and Kafka have said of some events, as one array for each column of the table.
 type labels struct {
@@ -36,8 +32,8 @@ func (l *labels) add(refusal *event.Refusal) {
 	l.reasons, l.details = append(l.reasons, string(refusal.Reason)), append(l.details, postgres.Text(refusal.Detail))
 }
 
-func (l *Lot) args(labels *labels, more pgx.StrictNamedArgs) pgx.StrictNamedArgs {
-	more["relay"], more["mapping"] = l.cfg.Name, l.mapping
+func (t *Table) args(labels *labels, more pgx.StrictNamedArgs) pgx.StrictNamedArgs {
+	more["relay"], more["mapping"] = t.Relay, t.Mapping
 	more["ids"], more["topics"], more["keys"] = labels.ids, labels.topics, labels.keys
 	more["value_sizes"], more["reasons"], more["details"] = labels.valueSizes, labels.reasons, labels.details
 	return more
@@ -81,24 +77,16 @@ func (n *newRows) add(refusal *event.Refusal) (err error) {
 const sizeSQL = `(length(topic)::bigint + coalesce(length(key), 0) + coalesce(length(row_columns), 0) + coalesce(length(row_values), 0)
 	+ coalesce(pieces_size, 0) + coalesce(length(value), 0) + coalesce(length(headers), 0))`
 
-// added is an event that was not parked already.
-type added struct {
-	*event.Refusal
-	size int64
-}
-
-// insertNew parks events in order. Of one that is parked already, it drops the second set of pieces.
-func (l *Lot) insertNew(ctx context.Context, db postgres.Querier, refusals []sink.Refusal, transaction int64) ([]added, error) {
+// Insert drops the second set of pieces of an event that is parked already.
+func (t *Table) Insert(ctx context.Context, refusals []*event.Refusal, transaction int64) (sizes []int64, err error) {
 	var n newRows
-	byDigest := map[string]*event.Refusal{}
-	for i := range refusals {
-		if err := n.add(&refusals[i].Refusal); err != nil {
+	for _, refusal := range refusals {
+		if err := n.add(refusal); err != nil {
 			return nil, err
 		}
-		byDigest[string(n.digests[i])] = &refusals[i].Refusal
 	}
 	const names = labelNames + ", digest, row_columns, row_values, committed_at, alert_at"
-	rows, _ := db.Query(ctx, `
+	return query(ctx, t, pgx.RowTo[int64], `
 		WITH added AS (
 			INSERT INTO outbox_relay.parked (relay, transaction, mapping, pieces_id, pieces_size, `+names+`)
 			SELECT @relay::text, nullif(@transaction::bigint, 0), @mapping::bigint, nullif(pieces_id, 0), nullif(pieces_size, 0), `+names+`
@@ -111,47 +99,24 @@ func (l *Lot) insertNew(ctx context.Context, db postgres.Querier, refusals []sin
 		), counted AS (
 			UPDATE outbox_relay.checkpoint SET parkings = parkings + 1 WHERE name = @relay AND @transaction <> 0
 		)
-		SELECT digest, size FROM added`, l.args(&n.labels, pgx.StrictNamedArgs{
+		SELECT CASE WHEN turn = min(turn) OVER (PARTITION BY digest) THEN coalesce(size, 0) ELSE 0 END
+		FROM unnest(@digests::bytea[]) WITH ORDINALITY AS new (digest, turn) LEFT JOIN added USING (digest) ORDER BY turn`, t.args(&n.labels, pgx.StrictNamedArgs{
 		"transaction": transaction, "pieces_ids": n.piecesIDs, "pieces_sizes": n.piecesSizes, "digests": n.digests,
 		"columns": n.columns, "values": n.values, "committed": n.committed, "alert_at": n.alertAt,
 	}))
-	return pgx.CollectRows(rows, func(row pgx.CollectableRow) (a added, err error) {
-		var digest []byte
-		err = row.Scan(&digest, &a.size)
-		a.Refusal = byDigest[string(digest)]
-		return a, err
-	})
 }
 
 // relabel stores the events' labels anew. Each keeps its place in line.
-func (l *Lot) relabel(ctx context.Context, db postgres.Querier, events []Event, labels *labels) error {
-	positions := make([]int64, len(events))
+func (t *Table) relabel(ctx context.Context, events []Event) error {
+	var labels labels
+	var positions []int64
 	for i := range events {
-		positions[i] = events[i].Position
+		labels.add(&events[i].Refusal)
+		positions = append(positions, events[i].Position)
 	}
-	_, err := db.Exec(ctx, `UPDATE outbox_relay.parked
+	_, err := query(ctx, t, pgx.RowTo[int64], `UPDATE outbox_relay.parked
 		SET (mapping, `+labelNames+`) = (@mapping::bigint, new.event_id, new.topic, new.key, new.value_size, new.reason, new.detail)
 		FROM unnest(@positions::bigint[], `+labelArrays+`) AS new (place, `+labelNames+`)
-		WHERE relay = @relay AND position = place AND position = ANY (@positions)`, l.args(labels, pgx.StrictNamedArgs{"positions": positions}))
+		WHERE relay = @relay AND position = place AND position = ANY (@positions)`, t.args(&labels, pgx.StrictNamedArgs{"positions": positions}))
 	return err
-}
-
-// storeReasons notes why Kafka has refused the events this time.
-func (l *Lot) storeReasons(ctx context.Context, db postgres.Querier, events []*Event) error {
-	var positions []int64
-	var reasons, details []string
-	for _, e := range events {
-		positions, reasons, details = append(positions, e.Position), append(reasons, string(e.Reason)), append(details, postgres.Text(e.Detail))
-	}
-	_, err := db.Exec(ctx, `UPDATE outbox_relay.parked SET reason = new.reason, detail = new.detail
-		FROM unnest($2::bigint[], $3::text[], $4::text[]) AS new (place, reason, detail)
-		WHERE relay = $1 AND position = place AND position = ANY ($2)`, l.cfg.Name, positions, reasons, details)
-	return err
-}
-
-// deleteSQL starts a statement that deletes the parked events which meet a condition, with their pieces.
-// What follows can select the returned columns from gone.
-func deleteSQL(condition, returning string) string {
-	return `WITH gone AS (DELETE FROM outbox_relay.parked WHERE relay = $1 AND ` + condition + ` RETURNING pieces_id, ` + returning + `),
-		pieces AS (DELETE FROM outbox_relay.parked_piece WHERE row_id = ANY (ARRAY(SELECT pieces_id FROM gone WHERE pieces_id IS NOT NULL)))`
 }

@@ -1,4 +1,4 @@
-package park
+package parked
 
 import (
 	"context"
@@ -18,41 +18,41 @@ const (
 
 var errNoLeader = errors.New("no relay leads, so nothing was retried: one retries as soon as it starts, unless it is stopped at a gap")
 
-// Retry asks the leader for a round and waits for its end. It returns how many of the events that were parked have gone out.
-func (d *Desk) Retry(ctx context.Context, patience time.Duration) (published int64, err error) {
+// Retry asks the leader for a retry and waits for its end. It returns how many of the events that were parked have gone out.
+func (a *Admin) Retry(ctx context.Context, timeout time.Duration) (published int64, err error) {
 	var request, newest, before int64
 	// Discarded events count on both sides, so that they do not pass for published.
 	const discarded = "(SELECT count(*) FROM outbox_relay.discarded WHERE relay = $1)"
-	err = d.conn.QueryRow(ctx, `
+	err = a.conn.QueryRow(ctx, `
 		WITH asked AS (UPDATE outbox_relay.checkpoint SET retry_asked = retry_asked + 1 WHERE name = $1 RETURNING retry_asked)
 		SELECT (SELECT retry_asked FROM asked), coalesce(max(position), 0), count(*) + `+discarded+`
-		FROM outbox_relay.parked WHERE relay = $1`, d.relay).Scan(&request, &newest, &before)
+		FROM outbox_relay.parked WHERE relay = $1`, a.relay).Scan(&request, &newest, &before)
 	if err != nil {
 		return 0, store.Explain(err, "ask for a retry")
 	}
-	if err := d.awaitAnswer(ctx, request, patience); err != nil {
+	if err := a.awaitAnswer(ctx, request, timeout); err != nil {
 		return 0, err
 	}
 	var after int64
-	err = d.conn.QueryRow(ctx, "SELECT count(*) + "+discarded+" FROM outbox_relay.parked WHERE relay = $1 AND position <= $2", d.relay, newest).Scan(&after)
+	err = a.conn.QueryRow(ctx, "SELECT count(*) + "+discarded+" FROM outbox_relay.parked WHERE relay = $1 AND position <= $2", a.relay, newest).Scan(&after)
 	return max(before-after, 0), store.Explain(err, "count parked events")
 }
 
-// awaitAnswer also ends on an empty lot, as the leader then stops looking for requests.
-func (d *Desk) awaitAnswer(ctx context.Context, request int64, patience time.Duration) error {
+// awaitAnswer also ends once nothing is parked, as the leader then stops looking for requests.
+func (a *Admin) awaitAnswer(ctx context.Context, request int64, timeout time.Duration) error {
 	for start, lastLed := time.Now(), time.Now(); ; {
 		var answered bool
-		err := d.conn.QueryRow(ctx, `SELECT retry_done >= $2 OR NOT EXISTS (SELECT FROM outbox_relay.parked WHERE relay = $1)
-			FROM outbox_relay.checkpoint WHERE name = $1`, d.relay, request).Scan(&answered)
+		err := a.conn.QueryRow(ctx, `SELECT retry_done >= $2 OR NOT EXISTS (SELECT FROM outbox_relay.parked WHERE relay = $1)
+			FROM outbox_relay.checkpoint WHERE name = $1`, a.relay, request).Scan(&answered)
 		if answered || err != nil {
 			return store.Explain(err, "wait for the retry")
 		}
-		led, err := store.IsLed(ctx, d.conn, d.relay)
+		led, err := store.IsLed(ctx, a.conn, a.relay)
 		switch {
 		case err != nil:
 			return err
-		case time.Since(start) > patience:
-			return fmt.Errorf("the relay has not finished the retry in %s, and goes on with it: see its log, or raise --timeout", patience)
+		case time.Since(start) > timeout:
+			return fmt.Errorf("the relay has not finished the retry in %s, and goes on with it: see its log, or raise --timeout", timeout)
 		case led:
 			lastLed = time.Now()
 		case time.Since(lastLed) > takeoverWait:

@@ -1,0 +1,160 @@
+package sink
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/outbox-relay/outbox-relay/internal/event"
+	"github.com/outbox-relay/outbox-relay/internal/postgres/parked"
+	"github.com/outbox-relay/outbox-relay/internal/retry"
+)
+
+// parkedStore is the leader's Parker. It keeps the parked events within their limits, and the metrics up to date.
+type parkedStore struct {
+	leader Leader
+	// logRate keeps a missing topic from writing a line for each of its events.
+	logRate *rate.Limiter
+	// parkings follows the stored count of inserts during Kafka transactions.
+	parkings atomic.Int64
+
+	// mu also keeps an insert from completing while the held keys are being replaced.
+	mu      sync.Mutex
+	summary parked.Summary
+	// These count the part of the summary that belongs to the open Kafka transaction.
+	uncommitted, uncommittedBytes int64
+}
+
+func newParkedStore(leader Leader) *parkedStore {
+	return &parkedStore{leader: leader, logRate: rate.NewLimiter(1, 100)}
+}
+
+// show brings the metrics up to date, and returns the summary.
+func (p *parkedStore) show() parked.Summary {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.leader.ShowParked(p.summary.Alerting(), p.summary.Oldest)
+	return p.summary
+}
+
+// Park blocks while the store is full, and the relay pauses behind it.
+func (p *parkedStore) Park(ctx context.Context, refusals []Refusal, transaction int64) error {
+	for len(refusals) > 0 {
+		events, bytes, err := p.awaitRoom(ctx)
+		if err != nil {
+			return err
+		}
+		// The last event may cross the limit in bytes, or a large one could never be parked.
+		var fitting []*event.Refusal
+		for ; len(refusals) > 0 && len(fitting) < events && bytes > 0; refusals = refusals[1:] {
+			fitting = append(fitting, &refusals[0].Refusal)
+			bytes -= int64(refusals[0].Record.Source.Values.Size()) + refusals[0].Pieces.Size
+		}
+		if err := p.insert(ctx, fitting, transaction); err != nil {
+			return fmt.Errorf("park events: %w", err)
+		}
+	}
+	return nil
+}
+
+func (p *parkedStore) awaitRoom(ctx context.Context) (events int, bytes int64, err error) {
+	defer p.leader.ShowFull(false)
+	var trouble retry.Trouble
+	for {
+		events, bytes = p.room()
+		limit := fmt.Sprintf("parking.max_events is %d", p.leader.Parking.MaxEvents)
+		if events > 0 && bytes > 0 {
+			trouble.Cleared("there is room to park events again")
+			return events, bytes, nil
+		} else if events > 0 {
+			limit = fmt.Sprintf("parking.max_bytes is %s", p.leader.Parking.MaxBytes)
+		}
+		p.leader.ShowFull(true)
+		trouble.Failed(slog.LevelError, "the relay has paused, as too many events are parked",
+			fmt.Errorf("%s: see `outbox-relay parked list`, then fix the cause, discard them or raise it", limit))
+		if err := retry.Sleep(ctx, 200*time.Millisecond); err != nil {
+			return 0, 0, err
+		}
+	}
+}
+
+// room leaves out the events of the open Kafka transaction, which could never make room for each other.
+func (p *parkedStore) room() (events int, bytes int64) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	limits := p.leader.Parking
+	return limits.MaxEvents - int(p.summary.Count-p.uncommitted), int64(limits.MaxBytes) - (p.summary.Bytes - p.uncommittedBytes)
+}
+
+func (p *parkedStore) insert(ctx context.Context, refusals []*event.Refusal, transaction int64) error {
+	defer p.show()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	sizes, err := p.leader.Parked.Insert(ctx, refusals, transaction)
+	if err != nil {
+		return err
+	}
+	if transaction != 0 {
+		p.parkings.Add(1)
+	}
+	for i, e := range refusals {
+		if sizes[i] == 0 {
+			continue
+		}
+		p.summary.Add(parked.Group{Reason: e.Reason, Count: 1, Bytes: sizes[i], Oldest: e.Committed, AlertAt: e.AlertAt})
+		if transaction != 0 {
+			p.uncommitted, p.uncommittedBytes = p.uncommitted+1, p.uncommittedBytes+sizes[i]
+		}
+		p.log(e)
+	}
+	return nil
+}
+
+func (p *parkedStore) log(refusal *event.Refusal) {
+	if refusal.Reason != event.Behind && p.logRate.Allow() {
+		slog.Warn("parked an event; later ones of its key wait behind it",
+			"id", string(refusal.Record.ID()), "topic", refusal.Record.Topic, "reason", refusal.Reason, "detail", refusal.Detail)
+	}
+}
+
+// remove deletes events that Kafka has confirmed, which makes room at once. Their keys stay held until reload.
+func (p *parkedStore) remove(ctx context.Context, positions []int64) error {
+	defer p.show()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	sizes, err := p.leader.Parked.Delete(ctx, positions)
+	for _, size := range sizes {
+		p.summary.Count, p.summary.Bytes = p.summary.Count-1, p.summary.Bytes-size
+	}
+	return err
+}
+
+// commit follows the commit of a Kafka transaction during which events were parked.
+func (p *parkedStore) commit(ctx context.Context, transaction int64) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.uncommitted, p.uncommittedBytes = 0, 0
+	return p.leader.Parked.Commit(ctx, transaction)
+}
+
+// reload counts the parked events afresh, and has the sink hold just their keys.
+func (p *parkedStore) reload(ctx context.Context, live *Sink) error {
+	defer p.show()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	summary, err := p.leader.Parked.Summarize(ctx)
+	if err != nil {
+		return err
+	}
+	p.summary = summary
+	keys, err := p.leader.Parked.Keys(ctx)
+	if err == nil {
+		live.hold(keys)
+	}
+	return err
+}

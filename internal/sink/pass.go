@@ -1,0 +1,143 @@
+package sink
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"time"
+
+	"github.com/outbox-relay/outbox-relay/internal/event"
+	"github.com/outbox-relay/outbox-relay/internal/postgres"
+	"github.com/outbox-relay/outbox-relay/internal/postgres/parked"
+	"github.com/outbox-relay/outbox-relay/internal/retry"
+)
+
+var errKafkaSilent = errors.New("no answer from Kafka")
+
+// pass offers each parked event to Kafka once, in order, except those behind one that fails again.
+// They go through a sink of their own, while the live one holds their keys.
+type pass struct {
+	leader  Leader
+	store   *parkedStore
+	sizes   *sizeCheck
+	timeout time.Duration
+	sent    int
+
+	stuckKeys   map[event.OrderKey]bool
+	stuckTopics map[string]bool
+	// refused holds the sink's refusals by ordinal, and is read only after a flush.
+	refused map[uint64]event.Refusal
+}
+
+func newPass(leader Leader, store *parkedStore, sizes *sizeCheck, timeout time.Duration) *pass {
+	sizes.beginPass()
+	return &pass{leader, store, sizes, timeout, 0, map[event.OrderKey]bool{}, map[string]bool{}, map[uint64]event.Refusal{}}
+}
+
+func (p *pass) run(ctx context.Context, options Options) error {
+	return Run(ctx, options, p, func(ctx context.Context, out *Sink) error {
+		return p.leader.Parked.Walk(ctx,
+			func(c parked.Candidate) bool { return p.worthOffering(ctx, c) },
+			func(events []parked.Event) error { return p.offer(ctx, out, events) })
+	})
+}
+
+// Park hears of the events that Kafka refuses again. They are in the table already.
+func (p *pass) Park(_ context.Context, refusals []Refusal, _ int64) error {
+	for _, refusal := range refusals {
+		p.refused[refusal.Ordinal] = event.Refusal{Reason: refusal.Reason, Detail: refusal.Detail}
+	}
+	return nil
+}
+
+func (p *pass) worthOffering(ctx context.Context, c parked.Candidate) bool {
+	key, ordered := event.OrderKeyOf(string(c.Topic), c.Key)
+	if p.stuckTopics[string(c.Topic)] || p.stuckKeys[key] {
+		return false
+	}
+	if c.Reason == event.UnusableRow || c.PiecesSize > p.leader.MaxRowSize || c.Reason == event.TooLarge && !p.sizes.mayFit(ctx, c) {
+		p.stuckKeys[key] = ordered
+		return false
+	}
+	return true
+}
+
+// offer deletes the events that Kafka takes, and stores the new reasons of the others.
+func (p *pass) offer(ctx context.Context, out *Sink, events []parked.Event) error {
+	first := out.Taken()
+	if err := p.send(ctx, out, events); err != nil {
+		return err
+	}
+	var published []int64
+	var changed []*parked.Event
+	for i := range events {
+		e := &events[i]
+		if again, refused := p.refused[first+uint64(i)]; !refused {
+			published = append(published, e.Position)
+		} else if p.noteRefusal(e, again) {
+			changed = append(changed, e)
+		}
+	}
+	clear(p.refused)
+	p.sent += len(published)
+	if err := p.store.remove(ctx, published); err != nil || len(changed) == 0 {
+		return err
+	}
+	return p.leader.Parked.SetReasons(ctx, changed)
+}
+
+// send maps the events, and waits until Kafka has taken or refused each.
+func (p *pass) send(ctx context.Context, out *Sink, events []parked.Event) error {
+	confirmed := out.Confirmed()
+	return retry.WithBackground(ctx, func(ctx context.Context) error {
+		for i := range events {
+			if err := p.sendOne(ctx, out, &events[i]); err != nil {
+				return err
+			}
+		}
+		return out.Flush(ctx)
+	}, func(ctx context.Context) error {
+		return retry.Every(ctx, p.timeout, func() error {
+			before := confirmed
+			if confirmed = out.Confirmed(); confirmed == before {
+				return errKafkaSilent
+			}
+			return nil
+		})
+	})
+}
+
+func (p *pass) sendOne(ctx context.Context, out *Sink, e *parked.Event) error {
+	origin := event.Origin{Committed: e.Committed}
+	if e.Record.Source.Shape == nil {
+		return out.Append(ctx, &e.Record, origin)
+	}
+	record, err := p.leader.Map(e.Record.Source)
+	// From here on the event needs only its id, topic and key, for the log.
+	e.Record.Source, e.Record.Headers = event.SourceRow{}, []event.Header{{Value: bytes.Clone(record.ID())}}
+	if err == nil {
+		return out.Append(ctx, record, origin)
+	}
+	out.Refuse(event.Refusal{Record: e.Record, Reason: event.UnusableRow, Detail: err.Error()}, origin)
+	return nil
+}
+
+// noteRefusal spares the rest of the pass what waits behind the event, and reports whether it has a new reason.
+func (p *pass) noteRefusal(e *parked.Event, again event.Refusal) bool {
+	key, ordered := e.Record.OrderKey()
+	p.stuckKeys[key] = ordered
+	switch again.Reason {
+	case event.Behind:
+		return false
+	case event.TopicMissing, event.TopicForbidden:
+		p.stuckTopics[e.Record.Topic] = true
+	case event.TooLarge:
+		p.sizes.refused(e)
+	case event.InvalidRecord, event.UnusableRow:
+	}
+	before := e.Refusal
+	if e.Reason, e.Detail = again.Reason, again.Detail; e.Reason != before.Reason {
+		p.store.log(&e.Refusal)
+	}
+	return e.Reason != before.Reason || postgres.Text(e.Detail) != before.Detail
+}

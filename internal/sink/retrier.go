@@ -1,0 +1,113 @@
+package sink
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+
+	"github.com/outbox-relay/outbox-relay/internal/retry"
+)
+
+const (
+	requestPoll = 500 * time.Millisecond
+	// A busy key parks new events as fast as a pass sends the old. Once a pass is this small,
+	// the next runs with the live sink paused, for at most longestPause, so that the key can come free.
+	smallPass    = 2000
+	longestPause = 2 * time.Second
+	// A pass times out during an outage, so that an event which is discarded meanwhile stays unsent.
+	shortestPassTimeout, longestPassTimeout = 20 * time.Second, 20 * time.Minute
+	// retryTopicWait is enough for a topic that is created on demand.
+	retryTopicWait = 500 * time.Millisecond
+)
+
+// retrier decides when to offer the parked events to Kafka again, and then releases the keys that have none left.
+type retrier struct {
+	options Options
+	leader  Leader
+	store   *parkedStore
+	live    *Sink
+	sizes   *sizeCheck
+	// timeout is how long a pass waits for Kafka to confirm anything.
+	timeout time.Duration
+}
+
+func newRetrier(options Options, leader Leader, store *parkedStore, live *Sink) *retrier {
+	options.TopicWait = retryTopicWait
+	return &retrier{options, leader, store, live, newSizeCheck(options), shortestPassTimeout}
+}
+
+// run retries until ctx ends: at once, at every interval, and when an operator asks.
+func (r *retrier) run(ctx context.Context) error {
+	var retried time.Time
+	return retry.Every(ctx, requestPoll, func() error {
+		summary, interval := r.store.show(), r.leader.Parking.RetryInterval
+		if summary.Count == 0 {
+			return nil
+		}
+		if summary.Quiet() {
+			interval = min(interval, time.Second)
+		}
+		request, err := r.leader.Parked.RetryRequest(ctx)
+		if err != nil || request == 0 && time.Since(retried) < interval {
+			return err
+		}
+		if request != 0 {
+			r.sizes.forget()
+			r.options.Limits.Forget()
+		}
+		err = r.drain(ctx)
+		if retried = time.Now(); err != nil || request == 0 {
+			return err
+		}
+		return r.leader.Parked.RetryDone(ctx, request)
+	})
+}
+
+// drain makes passes for as long as they send something and leave something.
+func (r *retrier) drain(ctx context.Context) (err error) {
+	total := 0
+	for sent := smallPass; sent > 0 && (r.store.show().Count > 0 || r.live.holdsKeys()); total += sent {
+		if sent, err = r.passOnce(ctx, sent < smallPass); err != nil {
+			return err
+		}
+	}
+	if total > 0 {
+		slog.Info("published parked events", "events", total, "still_parked", r.store.show().Count)
+	}
+	return nil
+}
+
+func (r *retrier) passOnce(ctx context.Context, paused bool) (sent int, err error) {
+	if paused {
+		defer pause(ctx, r.live)()
+	}
+	pass := newPass(r.leader, r.store, r.sizes, r.timeout)
+	switch err := pass.run(ctx, r.options); {
+	case errors.Is(err, errKafkaSilent):
+		// Kafka may only have been slow, so the next pass waits longer.
+		r.timeout = min(2*r.timeout, longestPassTimeout)
+	case err != nil:
+		return 0, err
+	case pass.sent > 0:
+		r.timeout = max(r.timeout/2, shortestPassTimeout)
+	}
+	return pass.sent, r.store.reload(ctx, r.live)
+}
+
+// pause stops the sink's intake and lets it park what it has.
+func pause(ctx context.Context, live *Sink) (resume func()) {
+	ctx, cancel := context.WithTimeout(ctx, longestPause)
+	unpause := live.Pause()
+	resumed := make(chan struct{})
+	context.AfterFunc(ctx, func() {
+		unpause()
+		close(resumed)
+	})
+	// If this runs out of time, the key merely stays held for another pass.
+	_ = live.Flush(ctx)
+	return func() {
+		cancel()
+		<-resumed
+	}
+}
