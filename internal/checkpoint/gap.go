@@ -1,5 +1,29 @@
 package checkpoint
 
+import "fmt"
+
+// Gap is a sign that events may have been skipped, whoever caused it. The zero Gap is none.
+type Gap struct {
+	Kind GapKind
+	// Cause is a sentence for operators. It decides nothing.
+	Cause string
+}
+
+// Gapf makes a Gap.
+func Gapf(kind GapKind, format string, args ...any) Gap {
+	return Gap{kind, fmt.Sprintf(format, args...)}
+}
+
+// Exists reports whether g is a gap.
+func (g Gap) Exists() bool { return g.Kind != NoGap }
+
+func (g Gap) Error() string {
+	if g.Kind == GapOlderShape {
+		return g.Cause
+	}
+	return g.Cause + ": run `outbox-relay recover --backfill` to publish what the table holds, or `recover --accept-loss` to go on without it"
+}
+
 // GapKind says why events may be missing. The checkpoint row stores these words.
 type GapKind string
 
@@ -34,3 +58,8 @@ func (k GapKind) Lasts() bool {
 
 // InStream reports whether only reading the slot shows the gap, or that it is over.
 func (k GapKind) InStream() bool { return k == GapSlotUnreadable || k == GapOlderShape }
+
+// ofSlot reports whether the gap is in the stream, and says nothing of the table's rows.
+func (k GapKind) ofSlot() bool {
+	return k.InStream() || k == GapSlotGone || k == GapSlotInvalid || k == GapSlotAhead || k == GapPublication || k == GapUnlogged
+}

@@ -1,4 +1,3 @@
-// Package checkpoint decides what is safe to forget. It knows no clock and no connection.
 package checkpoint
 
 import "github.com/outbox-relay/outbox-relay/internal/event"

@@ -11,52 +11,49 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
 	"github.com/outbox-relay/outbox-relay/internal/event"
 	"github.com/outbox-relay/outbox-relay/internal/postgres/store"
+	"github.com/outbox-relay/outbox-relay/internal/replication"
 	"github.com/outbox-relay/outbox-relay/internal/retry"
+	"github.com/outbox-relay/outbox-relay/internal/sink/delivery"
 	"github.com/outbox-relay/outbox-relay/internal/telemetry"
 )
 
 const (
-	storeInterval = time.Second
-	// firstRound comes early, as the backlog's age is only a bound until then.
-	firstRound = 100 * time.Millisecond
+	sampleInterval = time.Second
+	// firstSample comes early, as the backlog's age is only a bound until then.
+	firstSample = 100 * time.Millisecond
 	// lastWriteGrace is how long after an overdue stop the last write may still begin.
 	lastWriteGrace = 2 * time.Second
 )
 
-// keeper is the stream's way back: from Kafka's confirmations to the checkpoint row, and only then to the slot.
-type keeper struct {
-	markMu    sync.Mutex
-	watermark *checkpoint.Watermark
+// acknowledger is the stream's way back: from Kafka's confirmations to the checkpoint, and only then to the slot.
+type acknowledger struct {
+	db         *database
+	checkpoint *checkpointer
+	slots      *slotManager
+	health     *health
+	out        *delivery.Publisher
+	stream     *replication.Stream
+	source     *replication.Source
 
-	// storeMu guards the rest.
-	storeMu sync.Mutex
-	rounds  checkpoint.Rounds
-	// awaited is an earlier reading. Once the safe LSN reaches it, all that had committed by then is sent.
-	awaited *checkpoint.Reading
+	// mu guards the rest.
+	mu       sync.Mutex
+	schedule checkpoint.Schedule
+	// awaited is an earlier sample. Once the safe LSN reaches it, all that had committed by then is sent.
+	awaited *checkpoint.WALSample
 }
 
-func (k *keeper) mark(note func(*checkpoint.Watermark)) {
-	k.markMu.Lock()
-	note(k.watermark)
-	k.markMu.Unlock()
-}
-
-func (s *streamer) keep(ctx context.Context) error {
-	wasProven := s.proven()
-	for wait := firstRound; retry.Sleep(ctx, wait) == nil; wait = storeInterval {
-		if err := s.round(ctx, false); err != nil && ctx.Err() == nil {
+func (a *acknowledger) run(ctx context.Context) error {
+	for wait := firstSample; retry.Sleep(ctx, wait) == nil; wait = sampleInterval {
+		if err := a.acknowledge(ctx, false); err != nil && ctx.Err() == nil {
 			return err
-		}
-		if !wasProven && s.proven() {
-			s.in.Finish()
 		}
 	}
 	return nil
 }
 
 // finish waits for Kafka, then stores and acknowledges. If Kafka takes too long, it still stores what is confirmed.
-func (s *streamer) finish(ctx context.Context) error {
-	flushErr := s.out.Flush(ctx)
+func (a *acknowledger) finish(ctx context.Context) error {
+	flushErr := a.out.Flush(ctx)
 	if flushErr != nil && !errors.Is(flushErr, errStopOverdue) {
 		return flushErr
 	}
@@ -64,85 +61,91 @@ func (s *streamer) finish(ctx context.Context) error {
 	storing, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(lastWriteGrace, cancel) })()
-	return errors.Join(flushErr, s.round(storing, true))
+	return errors.Join(flushErr, a.acknowledge(storing, true))
 }
 
-// round looks at the server, and stores the safe LSN if that is due.
-func (s *streamer) round(ctx context.Context, last bool) error {
-	s.storeMu.Lock()
-	defer s.storeMu.Unlock()
-	reading, err := s.takeReading(ctx)
+// acknowledge looks at the server, and stores and acknowledges the safe LSN if that is due.
+func (a *acknowledger) acknowledge(ctx context.Context, last bool) error {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	sample, err := a.sample(ctx)
 	if err != nil {
 		return err
 	}
-	var safe event.LSN
-	confirmed := s.out.Progress().Confirmed
-	s.mark(func(w *checkpoint.Watermark) { safe = w.Confirm(confirmed) })
-	s.noteSent(&reading, safe)
-	next, due := s.rounds.Next(reading, safe, confirmed, last)
+	safe, events := a.source.Confirmed()
+	a.noteSent(&sample, safe)
+	streamed, due := a.schedule.Next(sample, safe, events, last)
 	if !due {
 		return nil
 	}
-	row := s.row.get()
-	// The safe LSN was read first, so an unchanged fingerprint here vouches for all of the stream before it.
-	saved, err := s.row.saveIf(ctx, store.FingerprintIs(s.publication.FingerprintSQL()), func(row *store.Checkpoint) {
-		row.LSN = next.LSN
-		if seen := next.Confirmed; seen != nil && s.table.Tracked && !s.draining() && seen.Snapshot.Covers(row.Snapshot) {
-			row.Snapshot, row.HighSeq = seen.Snapshot, max(row.HighSeq, seen.HighSeq)
-		}
-	})
-	switch {
-	case err != nil:
+	if err := a.checkpoint.observe(ctx, streamed, a.perform); err != nil || last {
 		return err
-	case !saved:
-		return publicationGap()
-	case !last && !s.draining() && (row.Reason != ReasonUnreadable || next.LSN > row.LSN):
-		s.working()
-		if err := s.announce(ctx, telemetry.ModeWAL, "", ""); err != nil {
-			return err
-		}
 	}
-	return s.in.Acknowledge(next.LSN)
+	flowing, err := a.announce(ctx)
+	if flowing {
+		a.health.working()
+	}
+	return err
 }
 
-// takeReading also notices a changed publication while there is nothing to store, and a server that has begun
+func (a *acknowledger) perform(ctx context.Context, action checkpoint.Action) error {
+	switch action := action.(type) {
+	case checkpoint.Acknowledge:
+		return a.stream.Acknowledge(action.LSN)
+	case checkpoint.FinishStream:
+		a.stream.Finish()
+		return nil
+	default:
+		return a.slots.perform(ctx, action)
+	}
+}
+
+// announce says that the relay streams, unless it only drains, or the stream has yet to pass the place at which it last stopped.
+func (a *acknowledger) announce(ctx context.Context) (flowing bool, err error) {
+	if state := a.checkpoint.get(); state.Gap.Exists() || state.Phase != checkpoint.Streaming && state.Phase != checkpoint.StreamingTracked {
+		return false, nil
+	}
+	return true, a.checkpoint.announce(ctx, telemetry.ModeWAL, checkpoint.Fallback{})
+}
+
+// sample also notices a changed publication while there is nothing to store, and a server that has begun
 // to count the relay as a synchronous standby.
-func (s *streamer) takeReading(ctx context.Context) (checkpoint.Reading, error) {
-	var reading checkpoint.Reading
-	server := s.server
+func (a *acknowledger) sample(ctx context.Context) (sample checkpoint.WALSample, err error) {
+	server := a.db.server
 	var snapshot, fingerprint string
-	err := s.row.betweenWrites(func(writes int64) error {
-		reading.At, reading.OwnWrites = time.Now(), writes
-		return s.session.Do(ctx, func(ctx context.Context, conn *pgx.Conn) error {
+	err = a.checkpoint.betweenWrites(func(writes int64) error {
+		sample.At, sample.OwnWrites = time.Now(), writes
+		return a.db.session.Do(ctx, func(ctx context.Context, conn *pgx.Conn) error {
 			// The statement's snapshot is taken before any of its functions runs.
-			return conn.QueryRow(ctx, `SELECT pg_current_snapshot()::text, `+s.table.HighSeqSQL()+`, pg_current_wal_insert_lsn() - '0/0',
-			pg_current_wal_flush_lsn() - '0/0', current_setting('synchronous_standby_names'), `+s.publication.FingerprintSQL()).
-				Scan(&snapshot, &reading.HighSeq, &reading.Inserted, &reading.Flushed, &server.SynchronousStandbys, &fingerprint)
+			return conn.QueryRow(ctx, `SELECT pg_current_snapshot()::text, `+a.db.table.HighSeqSQL()+`, pg_current_wal_insert_lsn() - '0/0',
+				pg_current_wal_flush_lsn() - '0/0', current_setting('synchronous_standby_names'), `+a.db.publication.FingerprintSQL()).
+				Scan(&snapshot, &sample.HighSeq, &sample.Inserted, &sample.Flushed, &server.SynchronousStandbys, &fingerprint)
 		})
 	})
-	switch {
-	case err != nil:
-		return reading, store.Explain(err, "read the server's position")
-	case fingerprint != s.row.get().Fingerprint:
-		return reading, publicationGap()
-	case server.TakesRelayForStandby():
-		return reading, errors.New("synchronous_standby_names now matches the relay")
+	if err != nil {
+		return sample, store.Explain(err, "read the server's position")
 	}
-	s.out.AwaitStandby(server.SynchronousStandbys != "")
-	reading.Snapshot, err = checkpoint.ParseSnapshot(snapshot)
-	return reading, err
+	if err := a.checkpoint.note(ctx, checkpoint.PublicationSeen{Fingerprint: fingerprint}); err != nil {
+		return sample, err
+	}
+	if server.TakesRelayForStandby() {
+		return sample, errors.New("synchronous_standby_names now matches the relay")
+	}
+	a.out.AwaitStandby(server.SynchronousStandbys != "")
+	sample.Snapshot, err = checkpoint.ParseSnapshot(snapshot)
+	return sample, err
 }
 
-func (s *streamer) noteSent(now *checkpoint.Reading, safe event.LSN) {
-	if s.awaited == nil || now.Flushed <= safe {
-		s.awaited = now
+func (a *acknowledger) noteSent(now *checkpoint.WALSample, safe event.LSN) {
+	if a.awaited == nil || now.Flushed <= safe {
+		a.awaited = now
 	}
-	if s.awaited.Flushed > safe {
+	if a.awaited.Flushed > safe {
 		return
 	}
-	s.state.SentThrough(s.awaited.At, currentWithin)
-	if s.awaited == now {
+	a.db.metrics.SentThrough(a.awaited.At, currentWithin)
+	if a.awaited == now {
 		now = nil
 	}
-	s.awaited = now
+	a.awaited = now
 }

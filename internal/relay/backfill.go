@@ -8,77 +8,89 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/retry"
 	"github.com/outbox-relay/outbox-relay/internal/table"
 	"github.com/outbox-relay/outbox-relay/internal/telemetry"
-	"github.com/outbox-relay/outbox-relay/internal/telemetry/report"
 )
 
-// backfill publishes rows that no snapshot tracks, and waits for Kafka to confirm them. They are those of the listing or,
-// with none, those that meet the condition now. It keeps no progress: after a stop, it starts again.
-func (a *attempt) backfill(ctx context.Context, listing *table.Listing, condition string) error {
-	ctx, cancel := a.untilStopping(ctx)
-	defer cancel()
-	if listing == nil {
-		var err error
-		if listing, err = a.listNow(ctx, condition); err != nil {
-			return err
-		}
-	}
-	if listing.Total > 0 {
-		// Storing also makes durable every commit that the listing sees.
-		if err := a.announce(ctx, telemetry.ModeBackfill, "", ""); err != nil {
-			return err
-		}
-	}
-	progress := report.StartProgress("backfill", listing.Total)
-	defer progress.Finish()
-	for {
-		count, err := listing.Next(ctx, func(row *table.Row) error {
-			return a.publish(ctx, row.Values, row.Large, event.Origin{Committed: row.Created})
-		})
-		if err != nil {
-			return err
-		}
-		if count == 0 {
-			return a.out.Flush(ctx)
-		}
-		a.out.Push()
-		progress.Add(count)
-	}
+// backfiller publishes the rows from before the point at which the relay began.
+type backfiller struct {
+	db         *database
+	checkpoint *checkpointer
+	// listing, if set, has them as they were where a new slot begins.
+	listing *table.Listing
 }
 
-// listNow heeds the receipts where no slot has the rows that have left the table.
-func (a *attempt) listNow(ctx context.Context, condition string) (*table.Listing, error) {
-	reader, err := a.openReader(ctx)
+// listAt stores a plain table's new slot, and lists the backfill's rows as the slot's exported snapshot sees them.
+func (b *backfiller) listAt(ctx context.Context, ready checkpoint.SlotReady, exported string) error {
+	condition := b.checkpoint.get().Backfill
+	if condition == "" {
+		return b.checkpoint.note(ctx, ready)
+	}
+	reader, err := b.db.openReader(ctx)
 	if err == nil {
-		_, err = a.awaitVisible(ctx, a.row.get().ScanTo)
+		ready.Frontier.Snapshot, err = reader.Exported(ctx, exported)
+	}
+	if err == nil {
+		err = b.checkpoint.note(ctx, ready)
+	}
+	if err == nil {
+		b.listing, err = reader.List(ctx, condition, exported)
+	}
+	if err != nil {
+		return err
+	}
+	return b.checkpoint.note(ctx, checkpoint.Listed{Rows: b.listing.Total})
+}
+
+func (b *backfiller) run(ctx context.Context, out event.Output) (err error) {
+	waiting, cancel := retry.Until(ctx, b.db.stopping)
+	defer cancel()
+	listing := b.listing
+	if b.listing = nil; listing == nil {
+		listing, err = b.listNow(waiting)
+	}
+	if err == nil && listing.Total > 0 {
+		// This write also makes durable every commit that the listing sees.
+		err = b.checkpoint.announce(waiting, telemetry.ModeBackfill, checkpoint.Fallback{})
+	}
+	if err == nil {
+		err = listing.Publish(waiting, out)
+	}
+	if err != nil {
+		return err
+	}
+	return b.checkpoint.note(ctx, checkpoint.Backfilled{})
+}
+
+func (b *backfiller) listNow(ctx context.Context) (*table.Listing, error) {
+	state, t := b.checkpoint.get(), b.db.table
+	if _, err := awaitVisible(ctx, b.db, b.checkpoint, state.ScanTo.Snapshot); err != nil {
+		return nil, err
 	}
 	switch {
-	case err != nil:
-		return nil, err
-	case a.proven():
-		return reader.ListOwed(ctx, condition)
+	case state.Phase == checkpoint.BackfillBeforeScan:
+		// Without a slot, a dropped partition's rows exist nowhere else, so this checks the receipts too.
+		return b.db.reader.ListOwed(ctx, "("+state.Backfill+"\n) AND "+t.SeenSQL(state.ScanTo.Snapshot))
+	case state.BackfillRows != nil:
+		return b.db.reader.List(ctx, t.AsListedSQL(state.Backfill, state.ScanTo.Snapshot, *state.BackfillRows), "")
 	default:
-		return reader.List(ctx, condition, "")
+		return b.db.reader.List(ctx, state.Backfill, "")
 	}
 }
 
-// awaitVisible waits until queries see all that the snapshot does, and returns a bound on its rows' seq.
+// awaitVisible waits until queries see all that the snapshot does, and adds a bound on its rows' seq.
 // A slot's snapshot is ahead of them while a commit waits for a synchronous standby.
-func (a *attempt) awaitVisible(ctx context.Context, snapshot checkpoint.Snapshot) (highSeq int64, err error) {
-	ctx, cancel := a.untilStopping(ctx)
+func awaitVisible(ctx context.Context, db *database, checkpointer *checkpointer, snapshot checkpoint.Snapshot) (checkpoint.Frontier, error) {
+	ctx, cancel := retry.Until(ctx, db.stopping)
 	defer cancel()
-	for {
-		now, highSeq, err := a.reader.Snapshot(ctx)
-		if err != nil || now.Covers(snapshot) {
-			return highSeq, err
-		}
-		if err := retry.Sleep(ctx, slotPoll); err != nil {
-			return 0, err
+	reader, err := db.openReader(ctx)
+	for err == nil {
+		var now checkpoint.Frontier
+		if now, err = reader.Now(ctx); err != nil || now.Snapshot.Covers(snapshot) {
+			return checkpoint.Frontier{Snapshot: snapshot, HighSeq: now.HighSeq}, err
 		}
 		// A snapshot's xmax moves only when some transaction ends, and those that a slot's sees may have left no trace.
-		if now.Xmax < snapshot.Xmax {
-			if err := a.row.touch(ctx); err != nil {
-				return 0, err
-			}
+		if err = retry.Sleep(ctx, slotPoll); err == nil && now.Snapshot.Xmax < snapshot.Xmax {
+			err = checkpointer.touch(ctx)
 		}
 	}
+	return checkpoint.Frontier{}, err
 }

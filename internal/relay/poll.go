@@ -2,13 +2,13 @@ package relay
 
 import (
 	"context"
-	"errors"
 	"log/slog"
 	"time"
 
+	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
 	"github.com/outbox-relay/outbox-relay/internal/event"
-	"github.com/outbox-relay/outbox-relay/internal/replication"
 	"github.com/outbox-relay/outbox-relay/internal/retry"
+	"github.com/outbox-relay/outbox-relay/internal/table"
 	"github.com/outbox-relay/outbox-relay/internal/telemetry"
 )
 
@@ -20,41 +20,54 @@ const (
 	longestRest   = 10 * time.Second
 )
 
-// poller repeats the scan, and meanwhile tries for a slot.
+// poller scans again and again, and meanwhile tries for a slot.
 type poller struct {
-	scanner
-	why detour
+	db         *database
+	checkpoint *checkpointer
+	slots      *slotManager
+	health     *health
+
+	source *table.Source
 	// creating delivers the outcome of the try that is under way, if one is.
 	creating chan slotOutcome
-	nextTry  time.Time
-	tries    retry.Backoff
 }
 
-// run returns nil once a slot is in step, or the attempt stops.
-func (p *poller) run(ctx context.Context) error {
-	why, barred := p.streamBarred()
-	if barred {
-		p.why = why
+type slotOutcome struct {
+	// ready has the slot's exported snapshot as its frontier.
+	ready checkpoint.SlotReady
+	err   error
+}
+
+// run returns nil once a slot is ready, the term stops, or it has done the one poll that was asked for.
+func (p *poller) run(ctx context.Context, out event.Output, poll checkpoint.Poll) error {
+	if !poll.TryForSlot && event.IsMistake(p.slots.checkName(ctx)) {
+		slog.Info("leaving a slot alone that the relay neither made nor adopted", "slot", p.db.cfg.Postgres.Slot)
 	}
-	p.tries = retry.Backoff{Min: time.Second, Max: time.Minute}
-	if err := p.begin(ctx, barred); err != nil {
+	if err := p.resume(ctx, out); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithCancel(ctx)
-	defer p.abandonTry(cancel)
-	for {
+	defer func() {
+		if cancel(); p.creating != nil {
+			<-p.creating
+		}
+	}()
+	var nextTry time.Time
+	for tries := (retry.Backoff{Min: time.Second, Max: time.Minute}); ; {
 		started := time.Now()
 		if err := p.poll(ctx); err != nil {
 			return err
 		}
-		wait, quick := p.cfg.Source.PollInterval-time.Since(started), time.Since(started) < caughtUpWithin
-		if !p.table.Indexed {
-			// Each poll reads the whole table, which should not take all of the server's time.
-			wait = max(wait, min(4*time.Since(started), longestRest))
+		if poll.Once {
+			return p.source.Save(ctx)
 		}
-		if p.catchUpOnly {
-			p.stop()
-		} else if !barred && quick && p.creating == nil && started.After(p.nextTry) {
+		took := time.Since(started)
+		wait := p.db.cfg.Source.PollInterval - took
+		if !p.db.table.Indexed {
+			// Each poll reads the whole table, which should not take all of the server's time.
+			wait = max(wait, min(4*took, longestRest))
+		}
+		if poll.TryForSlot && took < caughtUpWithin && p.creating == nil && started.After(nextTry) {
 			p.tryForSlot(ctx)
 			wait = max(wait, slotHeadStart)
 		}
@@ -62,49 +75,93 @@ func (p *poller) run(ctx context.Context) error {
 		case <-time.After(wait):
 		case <-ctx.Done():
 			return context.Cause(ctx)
-		case <-p.stopping.Done():
-			return p.settle(ctx)
+		case <-p.db.stopping.Done():
+			return p.source.Save(ctx)
 		case outcome := <-p.creating:
-			p.creating = nil
+			p.creating, nextTry = nil, time.Now().Add(tries.Next())
 			if outcome.err == nil {
-				return p.enter(ctx, outcome.slot, outcome.seen)
+				return p.switchToStreaming(ctx, outcome.ready)
 			}
-			if err := p.tryFailed(outcome.err); err != nil {
+			if p.db.stopping.Err() != nil {
+				return p.source.Save(ctx)
+			}
+			if err := p.checkpoint.note(ctx, checkpoint.SlotRefused{Err: outcome.err}); err != nil {
 				return err
 			}
 		}
 	}
 }
 
-// begin lets go of the old slot before anything waits for Kafka, and finishes a stored scan.
-func (p *poller) begin(ctx context.Context, barred bool) error {
-	err := p.whenSlotIsFree(ctx, func() error { return p.dropSlot(ctx) })
-	if err != nil && (barred || !errors.Is(err, replication.ErrSlotInUse)) {
+func (p *poller) resume(ctx context.Context, out event.Output) error {
+	reader, err := p.db.openReader(ctx)
+	if err == nil {
+		err = p.checkpoint.announce(ctx, telemetry.ModePoll, p.checkpoint.get().Fallback)
+	}
+	if err != nil {
 		return err
 	}
-	if barred && event.IsMistake(p.checkSlotName(ctx)) {
-		slog.Info("leaving a slot alone that the relay neither made nor adopted", "slot", p.cfg.Postgres.Slot)
+	p.source = &table.Source{
+		Reader: reader, Out: out, Stopping: p.db.stopping,
+		OnWait: func(what string) { p.db.metrics.SetWaiting(telemetry.OnTable, what) },
+		Observe: func(ctx context.Context, observation checkpoint.Observation) (checkpoint.State, error) {
+			err := p.checkpoint.note(ctx, observation)
+			return p.checkpoint.get().State, err
+		},
 	}
-	if err := p.announce(ctx, telemetry.ModePoll, p.why.reason, p.why.detail); err != nil {
-		return err
-	}
-	return p.resume(ctx)
+	return p.source.Resume(ctx, p.checkpoint.get().State)
 }
 
 func (p *poller) poll(ctx context.Context) error {
 	started := time.Now()
-	now, highSeq, err := p.reader.Snapshot(ctx)
+	now, err := p.source.Reader.Now(ctx)
 	if err != nil {
 		return err
 	}
-	found, err := p.advance(ctx, frontier{now, highSeq})
+	found, err := p.source.Advance(ctx, now)
 	if err == nil && !found {
-		err = p.settle(ctx)
+		err = p.source.Save(ctx)
 	}
 	if err != nil {
 		return err
 	}
-	p.state.SentThrough(started, currentWithin+p.cfg.Source.PollInterval)
-	p.working()
-	return p.announce(ctx, telemetry.ModePoll, p.why.reason, p.why.detail)
+	p.db.metrics.SentThrough(started, currentWithin+p.db.cfg.Source.PollInterval)
+	p.health.working()
+	return p.checkpoint.announce(ctx, telemetry.ModePoll, p.checkpoint.get().Fallback)
+}
+
+// tryForSlot makes a slot in the background, as that waits for open transactions and polling must not.
+// It lets go of the exported snapshot at once, as the poller may be waiting for Kafka.
+func (p *poller) tryForSlot(ctx context.Context) {
+	creating := make(chan slotOutcome, 1)
+	p.creating = creating
+	ctx, done := p.slots.use(ctx)
+	go func() {
+		defer done(nil)
+		var outcome slotOutcome
+		if outcome.err = p.slots.drop(ctx); outcome.err == nil {
+			outcome.err = p.slots.create(ctx, func(ctx context.Context, ready checkpoint.SlotReady, exported string) error {
+				reader, err := table.OpenReader(ctx, p.db.cfg, p.db.table)
+				if err == nil {
+					defer reader.Close()
+					ready.Frontier.Snapshot, err = reader.Exported(ctx, exported)
+				}
+				outcome.ready = ready
+				return err
+			})
+		}
+		creating <- outcome
+	}()
+}
+
+// switchToStreaming scans up to the point at which the new slot begins, and stores both together.
+func (p *poller) switchToStreaming(ctx context.Context, ready checkpoint.SlotReady) error {
+	to, err := awaitVisible(ctx, p.db, p.checkpoint, ready.Frontier.Snapshot)
+	if err == nil {
+		_, err = p.source.Advance(ctx, to)
+	}
+	if err != nil {
+		return err
+	}
+	ready.Frontier = p.source.Frontier()
+	return p.checkpoint.note(ctx, ready)
 }

@@ -13,42 +13,63 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/event"
 	"github.com/outbox-relay/outbox-relay/internal/mapping"
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
+	"github.com/outbox-relay/outbox-relay/internal/postgres/store"
+	"github.com/outbox-relay/outbox-relay/internal/replication"
 )
 
-// bind finds the mapped columns in a relation. The server describes it again after any change to the publication,
-// so checking here keeps later events from overtaking a hole.
-func (s *streamer) bind(ctx context.Context, relation *decode.Message) error {
-	if ours, err := s.isOutbox(ctx, relation); err != nil || !ours {
-		return err
+// relations tells which of the stream's relations are the outbox, and binds their columns to the output.
+type relations struct {
+	db         *database
+	checkpoint *checkpointer
+	out        event.Output
+	// draining leaves the table's own events in the slot, and takes only those of a former table.
+	draining bool
+}
+
+// bind is a replication.Binder. It also accepts a former table of the same name, whose rows may still be in the slot,
+// and a partition, under whose name rows were written before the publication was set to use the root's.
+func (r *relations) bind(ctx context.Context, relation *decode.Message) (_ event.Publish, err error) {
+	t := r.db.table
+	own := relation.RelationID == t.OID
+	if !own && t.Partitioned {
+		own, err = store.Query(ctx, r.db.session, func(ctx context.Context, db postgres.Querier) (bool, error) {
+			return t.HasPartition(ctx, db, relation.RelationID)
+		})
 	}
-	fingerprint, err := ask(ctx, s.attempt, s.publication.Fingerprint)
+	if err != nil || !own && (config.TableName{Schema: relation.Schema, Name: relation.Name}) != t.Name {
+		return nil, err
+	}
+	// Checking here keeps later events from overtaking a hole.
+	fingerprint, err := r.db.fingerprint(ctx)
+	if err == nil {
+		err = r.checkpoint.note(ctx, checkpoint.PublicationSeen{Fingerprint: fingerprint})
+	}
+	if err == nil && own && r.draining {
+		err = replication.ErrLeaveInSlot
+	}
+	columns := t.Complete(relation.Columns, r.checkpoint.get().Layout)
+	if err == nil {
+		err = r.checkColumnList(ctx, columns)
+	}
 	if err != nil {
-		return err
+		return nil, err
 	}
-	if fingerprint != s.row.get().Fingerprint {
-		return publicationGap()
-	}
-	columns := s.table.Complete(relation.Columns, s.row.get().Layout)
-	if err := s.checkColumnList(ctx, columns); err != nil {
-		return err
-	}
-	router, err := s.out.Bind(columns)
+	publish, err := r.out.Bind(columns)
 	if err != nil {
-		return s.olderShapeGap(columns, err)
+		return nil, r.olderShapeGap(columns, err)
 	}
-	s.shapes[relation.RelationID] = router
-	return nil
+	return publish, nil
 }
 
 // checkColumnList keeps a mapped column that the publication leaves out from passing for one that did not exist yet.
-func (s *streamer) checkColumnList(ctx context.Context, columns []event.Column) error {
+func (r *relations) checkColumnList(ctx context.Context, columns []event.Column) error {
 	lacks := func(name string) bool {
 		return !slices.ContainsFunc(columns, func(c event.Column) bool { return c.Name == name })
 	}
-	if !slices.ContainsFunc(s.cfg.Mapping().Columns(), lacks) {
+	if !slices.ContainsFunc(r.db.cfg.Mapping().Columns(), lacks) {
 		return nil
 	}
-	state, err := ask(ctx, s.attempt, s.publication.Inspect)
+	state, err := store.Query(ctx, r.db.session, r.db.publication.Inspect)
 	if err == nil && state.Fault != "" {
 		return event.Mistakef("%s: map only the columns that it sends, or run: %s", state.Fault, state.Fix)
 	}
@@ -56,7 +77,7 @@ func (s *streamer) checkColumnList(ctx context.Context, columns []event.Column) 
 }
 
 // olderShapeGap stops at rows that cannot even be parked, as nothing says which key they hold back.
-func (s *streamer) olderShapeGap(columns []event.Column, cause error) *Gap {
+func (r *relations) olderShapeGap(columns []event.Column, cause error) checkpoint.Gap {
 	why, setting := cause.Error(), "outbox.columns.key"
 	if missing, ok := errors.AsType[*mapping.MissingColumnError](cause); ok {
 		why, setting = fmt.Sprintf("they have no column %q", missing.Column), missing.Setting
@@ -65,19 +86,7 @@ func (s *streamer) olderShapeGap(columns []event.Column, cause error) *Gap {
 	for _, column := range columns {
 		names = append(names, column.Name)
 	}
-	return gapf(checkpoint.GapOlderShape, "the next rows in the slot were written to an older shape of %s, which hides their key or topic (%s). "+
+	return checkpoint.Gapf(checkpoint.GapOlderShape, "the next rows in the slot were written to an older shape of %s, which hides their key or topic (%s). "+
 		"The slot keeps them: until the relay has caught up, run it with %s set to use only their columns (%s), "+
-		"and add any such column that the table has lost to it again", s.table.Name, why, setting, strings.Join(names, ", "))
-}
-
-// isOutbox also accepts a former table of the same name, whose rows may still be in the slot, and a partition,
-// under whose name rows were written before the publication was set to use the root's.
-func (s *streamer) isOutbox(ctx context.Context, relation *decode.Message) (bool, error) {
-	named := config.TableName{Schema: relation.Schema, Name: relation.Name} == s.table.Name
-	if same := named || relation.RelationID == s.table.OID; same || !s.table.Partitioned {
-		return same, nil
-	}
-	return ask(ctx, s.attempt, func(ctx context.Context, db postgres.Querier) (bool, error) {
-		return s.table.HasPartition(ctx, db, relation.RelationID)
-	})
+		"and add any such column that the table has lost to it again", r.db.table.Name, why, setting, strings.Join(names, ", "))
 }

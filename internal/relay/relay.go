@@ -1,64 +1,32 @@
-// Package relay joins the parts: it takes the lock, moves rows from the stream or the table to the sink,
-// and stores what Kafka has confirmed.
+// Package relay leads: it takes the lock, observes the database, and carries out what the state machine decides.
 //
-// Run repeats attempts (attempt.go). One attempt goes through these files in turn:
-//
-//	lead.go, inspect.go    take the lock, and check the config against the server and the table
-//	prepare.go             load the checkpoint row (row.go), inherit it (name.go) or make it (first_start.go),
-//	                       and stop at a gap (find_gap.go, gap.go)
-//	deliver.go             open the sink, and follow the source
-//	plain.go, tracked.go   choose between the slot and the table
-//
-// From there a row takes one of three ways:
-//
-//	from the slot          stream.go, relation.go, publish.go, and back from Kafka through acknowledge.go
-//	from a tracked table   poll.go, scan.go, publish.go, until enter.go has a slot in step
-//	from before the start  backfill.go, publish.go
-//
-// Beside all that, watch.go looks at the table and keeps the slot (slot.go) within its budget (budget.go), and announce.go
-// tells operators the mode. Recover (recover.go, relabel.go) is an attempt that starts by deciding on a gap.
+// Run repeats terms (term.go). A term wins the lock (election.go), brings the checkpoint into order (start.go),
+// and then does the work of one phase after another: stream.go, poll.go or backfill.go. Every observation goes
+// through the checkpointer (checkpointer.go). Beside that, watch.go looks at the table, the server and the slot.
 package relay
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
-	"time"
 
 	"github.com/outbox-relay/outbox-relay/internal/config"
 	"github.com/outbox-relay/outbox-relay/internal/event"
-	"github.com/outbox-relay/outbox-relay/internal/retry"
 	"github.com/outbox-relay/outbox-relay/internal/sink/delivery"
 	"github.com/outbox-relay/outbox-relay/internal/telemetry"
 )
 
-// relay is what outlives an attempt.
-type relay struct {
-	cfg      *config.Config
-	state    *telemetry.State
-	delivery *delivery.Delivery
-	trouble  retry.Trouble
-	backoff  retry.Backoff
-	// atGap lasts from a gap until an attempt gets past it.
-	atGap bool
-}
-
-func newRelay(cfg *config.Config, state *telemetry.State) *relay {
-	return &relay{
-		cfg: cfg, state: state, delivery: delivery.New(cfg, state),
-		backoff: retry.Backoff{Min: 50 * time.Millisecond, Max: 5 * time.Second},
-	}
-}
-
 // Run relays until ctx ends, and then stops in good order. It outlasts any outage and waits at a gap;
 // it fails only for what no retry can cure.
-func Run(ctx context.Context, cfg *config.Config, state *telemetry.State) error {
-	r := newRelay(cfg, state)
-	defer r.delivery.Close()
+func Run(ctx context.Context, cfg *config.Config, metrics *telemetry.State) error {
+	health, kafka := newHealth(metrics), delivery.New(cfg, metrics)
+	defer kafka.Close()
 	for {
-		err := r.attempt(ctx, (*attempt).prepare, false)
+		_, err := runTerm(ctx, cfg, health, kafka, nil)
+		_, tooLarge := errors.AsType[*config.RowSizeError](err)
 		switch {
-		case isFatal(err):
+		case event.IsMistake(err) || tooLarge:
 			return err
 		case ctx.Err() != nil:
 			if err != nil && !errors.Is(err, context.Cause(ctx)) {
@@ -66,16 +34,35 @@ func Run(ctx context.Context, cfg *config.Config, state *telemetry.State) error 
 			}
 			return nil
 		case err != nil:
-			r.failed(err)
+			health.failed(err)
 		}
-		state.Beat()
-		if r.backoff.Wait(ctx) != nil {
+		metrics.Beat()
+		if health.backoff.Wait(ctx) != nil {
 			return nil
 		}
 	}
 }
 
-func isFatal(err error) bool {
-	_, tooLarge := errors.AsType[*config.RowSizeError](err)
-	return event.IsMistake(err) || tooLarge
+// Recovery says what Recover did.
+type Recovery struct {
+	Gap string `json:"gap"`
+	// Events counts those that it published or parked.
+	Events uint64 `json:"events"`
+	// MayStopAgain is set if a slot was kept for the events that come before a place where it cannot be read.
+	MayStopAgain bool `json:"may_stop_again,omitempty"`
+	// OrderGuessed is set if the table does not prove the order in which its rows were published.
+	OrderGuessed bool `json:"order_guessed,omitempty"`
+
+	backfill bool
+}
+
+// Recover takes a relay past a gap: by publishing what the table holds, or without it. The decision is stored first,
+// so if Recover is interrupted, the next leader carries on with it.
+func Recover(ctx context.Context, cfg *config.Config, backfill bool) (recovery Recovery, err error) {
+	metrics := telemetry.NewState()
+	kafka := delivery.New(cfg, metrics)
+	defer kafka.Close()
+	recovery.backfill = backfill
+	recovery.Events, err = runTerm(ctx, cfg, newHealth(metrics), kafka, &recovery)
+	return recovery, cmp.Or(err, context.Cause(ctx))
 }

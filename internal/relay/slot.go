@@ -4,13 +4,15 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
+	"sync"
 	"time"
 
 	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
 
-	"github.com/outbox-relay/outbox-relay/internal/event"
+	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
 	"github.com/outbox-relay/outbox-relay/internal/postgres/store"
 	"github.com/outbox-relay/outbox-relay/internal/replication"
@@ -26,59 +28,93 @@ const (
 	slotBlockedAfter = 3 * time.Second
 )
 
-func (a *attempt) readSlot(ctx context.Context) (replication.Slot, error) {
-	slot, err := ask(ctx, a, func(ctx context.Context, db postgres.Querier) (replication.Slot, error) {
-		return replication.ReadSlot(ctx, db, a.cfg.Postgres.Slot)
-	})
+var errSlotRevoked = errors.New("the slot holds more WAL than source.wal_budget")
+
+// slotManager makes and drops the relay's slot. It is safe for concurrent use.
+type slotManager struct {
+	db         *database
+	checkpoint *checkpointer
+
+	mu sync.Mutex
+	// revoke ends whatever reads or makes the slot.
+	revoke context.CancelCauseFunc
+}
+
+// use derives the context for reading or making the slot, which CloseStream ends with errSlotRevoked.
+func (m *slotManager) use(ctx context.Context) (context.Context, context.CancelCauseFunc) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	ctx, m.revoke = context.WithCancelCause(ctx)
+	return ctx, m.revoke
+}
+
+func (m *slotManager) perform(ctx context.Context, action checkpoint.Action) (err error) {
+	switch action := action.(type) {
+	case checkpoint.CloseStream:
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		if m.revoke != nil {
+			m.revoke(errSlotRevoked)
+		}
+	case checkpoint.DropSlot:
+		if action.Wait {
+			err = m.whenFree(ctx, func() error { return m.drop(ctx) })
+		} else {
+			err = m.drop(ctx)
+		}
+		if !action.Required && errors.Is(err, replication.ErrSlotInUse) {
+			return nil
+		}
+	default:
+		panic(fmt.Sprintf("nothing takes the action %T here", action))
+	}
+	return err
+}
+
+// read also gives the metrics the slot's sizes.
+func (m *slotManager) read(ctx context.Context) (replication.Slot, error) {
+	slot, err := m.db.readSlot(ctx, m.db.cfg.Postgres.Slot)
 	if err != nil {
 		return slot, err
 	}
 	var sizes *telemetry.SlotSizes
-	if row := a.row.get(); slot.Exists && !slot.Foreign && (row == nil || row.OwnsSlot(slot.Name)) {
-		sizes = &telemetry.SlotSizes{Lag: slot.Lag, Retained: slot.Retained, Headroom: slot.Headroom, Budget: Budget(a.cfg, a.table)}
+	if slot.IsLocal() && m.owned() {
+		sizes = &telemetry.SlotSizes{Lag: slot.Lag, Retained: slot.Retained, Headroom: slot.Headroom, Budget: m.db.setup.Budget()}
 	}
-	a.state.SetSlot(sizes)
+	m.db.metrics.SetSlot(sizes)
 	return slot, nil
 }
 
-func (a *attempt) ownsSlot() bool { return a.row.get().OwnsSlot(a.cfg.Postgres.Slot) }
+func (m *slotManager) owned() bool { return m.checkpoint.get().OwnsSlot(m.db.cfg.Postgres.Slot) }
 
-// claimSlot stores whether the slot is the relay's own. One that is in step stays so.
-func (a *attempt) claimSlot(ctx context.Context, owned bool) error {
-	if a.ownsSlot() == owned || a.row.get().LSN != 0 {
-		return nil
-	}
-	return a.row.save(ctx, func(row *store.Checkpoint) { row.Slot, row.SlotOwned = a.cfg.Postgres.Slot, owned })
-}
-
-// dropSlot drops the slot if the relay made or adopted it, and leaves any other of that name alone.
-func (a *attempt) dropSlot(ctx context.Context) error {
-	slot, err := a.readSlot(ctx)
+// drop drops the slot if the relay made or adopted it, and leaves any other of that name alone.
+func (m *slotManager) drop(ctx context.Context) error {
+	slot, err := m.read(ctx)
 	if err != nil {
 		return err
 	}
-	if slot.Exists && slot.CheckKind() == nil && a.ownsSlot() {
-		err := a.session.Do(ctx, func(ctx context.Context, conn *pgx.Conn) error { return replication.DropSlot(ctx, conn, slot.Name) })
+	if slot.Exists && slot.CheckKind() == nil && m.owned() {
+		err := m.db.session.Do(ctx, func(ctx context.Context, conn *pgx.Conn) error { return replication.DropSlot(ctx, conn, slot.Name) })
 		if err != nil {
 			return err
 		}
 		slog.Info("dropped the slot", "slot", slot.Name)
 	}
-	return a.claimSlot(ctx, false)
+	return m.checkpoint.note(ctx, checkpoint.SlotReleased{})
 }
 
-// checkSlotName fails if the slot's name is taken by one that is not the relay's own.
-func (a *attempt) checkSlotName(ctx context.Context) error {
-	slot, err := a.readSlot(ctx)
-	if err != nil || !slot.Exists || a.ownsSlot() {
+// checkName fails if the slot's name is taken by one that is not the relay's own.
+func (m *slotManager) checkName(ctx context.Context) error {
+	slot, err := m.read(ctx)
+	if err != nil || !slot.Exists || m.owned() {
 		return err
 	}
 	return cmp.Or(slot.CheckKind(), slot.NotOwned())
 }
 
-// whenSlotIsFree repeats work while another process holds the slot, for as long as a former leader can.
-func (a *attempt) whenSlotIsFree(ctx context.Context, work func() error) error {
-	waiting, cancel := a.untilStopping(ctx)
+// whenFree repeats work while another process holds the slot, for as long as a former leader can.
+func (m *slotManager) whenFree(ctx context.Context, work func() error) error {
+	waiting, cancel := retry.Until(ctx, m.db.stopping)
 	defer cancel()
 	for start := time.Now(); ; {
 		err := work()
@@ -91,72 +127,85 @@ func (a *attempt) whenSlotIsFree(ctx context.Context, work func() error) error {
 	}
 }
 
-// newSlot is a slot that was just made. Its exported snapshot lasts until conn is closed.
-type newSlot struct {
-	conn        *replication.Conn
-	start       event.LSN
-	exported    string
-	fingerprint string
-}
-
-// ensurePublication returns the fingerprint of a sound publication. A slot can be read only with one that is older.
-func (a *attempt) ensurePublication(ctx context.Context) (string, error) {
-	return ask(ctx, a, func(ctx context.Context, db postgres.Querier) (string, error) {
-		for {
-			// A change between the check and the fingerprint would go unnoticed for ever.
-			before, err := a.publication.Fingerprint(ctx, db)
-			if err == nil {
-				err = a.publication.Ensure(ctx, db)
-			}
-			if err != nil {
-				return "", err
-			}
-			if after, err := a.publication.Fingerprint(ctx, db); err != nil || after == before {
-				return after, err
-			}
-		}
+// probe mends the publication, and reports whether the slot can be read through it.
+func (m *slotManager) probe(ctx context.Context) (readable bool, err error) {
+	fingerprint, err := store.Query(ctx, m.db.session, m.db.publication.Ensure)
+	if err != nil || replication.SamePublication(m.checkpoint.get().Fingerprint, fingerprint) {
+		return true, err
+	}
+	err = m.whenFree(ctx, func() (err error) {
+		readable, err = m.db.publication.WorthReading(ctx, m.db.cfg.Postgres)
+		return err
 	})
+	return readable, err
 }
 
-func (a *attempt) createSlot(ctx context.Context) (slot newSlot, err error) {
-	ctx, cancel := a.untilStopping(ctx)
+// attach takes the slot that is there, or makes one. In that case it calls made while the slot's exported snapshot lasts.
+func (m *slotManager) attach(ctx context.Context, made func(ctx context.Context, ready checkpoint.SlotReady, exported string) error) error {
+	var slot replication.Slot
+	err := m.whenFree(ctx, func() (err error) {
+		slot, err = m.read(ctx)
+		return cmp.Or(err, slot.CheckKind(), slot.CheckFree())
+	})
+	if err != nil {
+		return err
+	}
+	if !slot.Exists {
+		return m.create(ctx, made)
+	}
+	fingerprint, err := store.Query(ctx, m.db.session, m.db.publication.Ensure)
+	if err != nil {
+		return err
+	}
+	return m.checkpoint.note(ctx, checkpoint.SlotReady{LSN: slot.Confirmed, Fingerprint: fingerprint})
+}
+
+// create makes the slot, and calls made while its exported snapshot lasts. The publication comes first, as a slot
+// can be read only with one that is older.
+func (m *slotManager) create(ctx context.Context, made func(ctx context.Context, ready checkpoint.SlotReady, exported string) error) (err error) {
+	waiting, cancel := retry.Until(ctx, m.db.stopping)
 	defer cancel()
-	if slot.fingerprint, err = a.ensurePublication(ctx); err != nil {
-		return slot, err
+	var ready checkpoint.SlotReady
+	if ready.Fingerprint, err = store.Query(waiting, m.db.session, m.db.publication.Ensure); err != nil {
+		return err
 	}
-	if slot.conn, err = replication.Dial(ctx, a.cfg, a.server); err != nil {
-		return slot, err
+	conn, err := replication.Dial(waiting, m.db.cfg, m.db.server)
+	if err != nil {
+		return err
 	}
-	if err = a.checkSlotName(ctx); err == nil {
-		err = a.claimSlot(ctx, true)
+	if err = m.checkName(waiting); err == nil {
+		err = m.checkpoint.note(waiting, checkpoint.SlotClaimed{})
 	}
+	var exported string
 	if err == nil {
-		err = retry.WithBackground(ctx, func(ctx context.Context) (err error) {
-			slot.start, slot.exported, err = slot.conn.CreateSlot(ctx)
+		err = retry.WithBackground(waiting, func(ctx context.Context) (err error) {
+			ready.LSN, exported, err = conn.CreateSlot(ctx)
 			return err
-		}, a.reportSlotWait)
+		}, m.reportWait)
 	}
 	if err != nil {
-		slot.conn.Close()
-		a.withdrawClaim(context.WithoutCancel(ctx), err)
+		conn.Close()
+		m.withdrawClaim(context.WithoutCancel(ctx), err)
+		return err
 	}
-	return slot, err
+	defer conn.Close()
+	return made(ctx, ready, exported)
 }
 
 // withdrawClaim gives up the slot's name after a failure to make it, unless the slot may have been made all the same.
-func (a *attempt) withdrawClaim(ctx context.Context, failure error) {
-	if slot, err := a.readSlot(ctx); err == nil && (!slot.Exists || postgres.HasCode(failure, pgerrcode.DuplicateObject)) {
-		_ = a.claimSlot(ctx, false) // The next dropSlot does the same.
+func (m *slotManager) withdrawClaim(ctx context.Context, failure error) {
+	if slot, err := m.read(ctx); err == nil && (!slot.Exists || postgres.HasCode(failure, pgerrcode.DuplicateObject)) {
+		_ = m.checkpoint.note(ctx, checkpoint.SlotReleased{}) // The next drop does the same.
 	}
 }
 
-// reportSlotWait says what a slot's creation waits for, once that has taken long.
-func (a *attempt) reportSlotWait(ctx context.Context) error {
+// reportWait says what a slot's creation waits for, once that has taken long.
+func (m *slotManager) reportWait(ctx context.Context) error {
 	if retry.Sleep(ctx, slotBlockedAfter) == nil {
-		writer, _ := ask(ctx, a, replication.OldestWriter)
+		writer, _ := store.Query(ctx, m.db.session, replication.OldestWriter)
 		slog.Warn("creating the slot waits for open transactions to end", "oldest", writer)
-		a.state.SetWaiting(telemetry.OnSlot, "open transactions to end, so that its slot can be made (the oldest: "+writer+")")
-		defer a.state.SetWaiting(telemetry.OnSlot, "")
+		m.db.metrics.SetWaiting(telemetry.OnSlot, "open transactions to end, so that its slot can be made (the oldest: "+writer+")")
+		defer m.db.metrics.SetWaiting(telemetry.OnSlot, "")
 		<-ctx.Done()
 	}
 	return nil

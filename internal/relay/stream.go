@@ -7,151 +7,122 @@ import (
 
 	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
 	"github.com/outbox-relay/outbox-relay/internal/config"
-	"github.com/outbox-relay/outbox-relay/internal/decode"
 	"github.com/outbox-relay/outbox-relay/internal/event"
+	"github.com/outbox-relay/outbox-relay/internal/postgres"
 	"github.com/outbox-relay/outbox-relay/internal/postgres/store"
 	"github.com/outbox-relay/outbox-relay/internal/replication"
 	"github.com/outbox-relay/outbox-relay/internal/retry"
+	"github.com/outbox-relay/outbox-relay/internal/sink/delivery"
 	"github.com/outbox-relay/outbox-relay/internal/telemetry"
 )
 
-// streamer passes the slot's transactions on, and has its keeper acknowledge what Kafka confirms.
+// streamer opens the slot as a source, and has an acknowledger store what Kafka confirms of it.
 type streamer struct {
-	*attempt
-	in *replication.Stream
-	// shapes has the relations whose inserts are events.
-	shapes map[uint32]event.Publish
-	// drainTo is set for a stream that only drains what comes before a backfill, and is where it ends at the latest.
-	drainTo event.LSN
-	keeper
+	db         *database
+	checkpoint *checkpointer
+	slots      *slotManager
+	health     *health
+	out        *delivery.Publisher
+	// until is set for a drain, and is where that ends.
+	until event.LSN
 }
 
-// stream relays the slot from the stored LSN. It returns nil after an orderly stop,
-// or once it has confirmed the first snapshot of a tracked table.
-func (a *attempt) stream(ctx context.Context) error { return a.streamUntil(ctx, 0) }
-
-func (a *attempt) streamUntil(ctx context.Context, drainTo event.LSN) error {
-	a.closeReader()
-	// The stream acknowledges the stored LSN at once, and a synchronous standby may not have that write yet.
-	if err := a.row.touch(ctx); err != nil {
-		return err
-	}
-	// The first reading of the server lifts this, if it has no synchronous standby.
-	a.out.AwaitStandby(true)
-	row := a.row.get()
-	s := &streamer{attempt: a, shapes: map[uint32]event.Publish{}, drainTo: drainTo, keeper: keeper{watermark: checkpoint.NewWatermark(row.LSN)}}
-	ctx, done := a.slotUse.begin(ctx)
-	defer done()
-	if err := a.whenSlotIsFree(ctx, func() error { return s.open(ctx, row) }); err != nil {
-		return asGap(err)
-	}
-	defer s.in.Close()
-	defer context.AfterFunc(a.stopping, s.in.Finish)()
-	// A slot that could not be read may well fail again at the same place.
-	if row.Reason != ReasonUnreadable && !s.draining() {
-		if err := a.announce(ctx, telemetry.ModeWAL, "", ""); err != nil {
-			return err
-		}
-	}
-	err := retry.WithBackground(ctx, func(ctx context.Context) error {
-		// Whatever ends the stream, the socket closes first.
-		defer context.AfterFunc(ctx, s.in.Close)()
-		return s.relayAll(ctx, row)
-	}, s.in.KeepAlive, s.keep)
+// drain relays the events that the slot holds of a table which this one has replaced.
+func (s *streamer) drain(ctx context.Context) (err error) {
+	s.until, err = store.Query(ctx, s.db.session, func(ctx context.Context, db postgres.Querier) (end event.LSN, err error) {
+		err = db.QueryRow(ctx, "SELECT pg_current_wal_flush_lsn() - '0/0'").Scan(&end)
+		return end, err
+	})
 	if err == nil {
-		s.in.SignOff()
+		err = s.run(ctx)
 	}
-	return asGap(err)
+	if err != nil || s.db.stopping.Err() != nil {
+		return cmp.Or(err, context.Cause(s.db.stopping))
+	}
+	return s.checkpoint.note(ctx, checkpoint.Drained{})
 }
 
-// open starts the stream, and checks the slot once nobody else can move it.
-func (s *streamer) open(ctx context.Context, row *store.Checkpoint) error {
-	slot, err := s.checkSlot(ctx, row)
-	if err != nil {
+// run relays the slot from the stored LSN. It returns nil once the stream is finished, or the state machine has closed it.
+func (s *streamer) run(ctx context.Context) error {
+	s.db.closeReader()
+	// The first sample of the server lifts this, if it has no synchronous standby.
+	s.out.AwaitStandby(true)
+	ctx, done := s.slots.use(ctx)
+	defer done(nil)
+	var stream *replication.Stream
+	err := s.slots.whenFree(ctx, func() (err error) {
+		stream, err = s.open(ctx)
 		return err
+	})
+	if err == nil {
+		defer stream.Close()
+		err = s.relay(ctx, stream)
 	}
-	if err := slot.CheckFree(); err != nil {
-		return err
-	}
-	conn, err := replication.Dial(ctx, s.cfg, s.server)
-	if err != nil {
-		return err
-	}
-	conn.OnWait(func(what string) { s.state.SetWaiting(telemetry.OnStream, what) })
-	if s.in, err = conn.Start(ctx, slot, row.LSN, s.out.Push); err != nil {
-		return err
-	}
-	s.in.Wanted = func(relation uint32) bool { return s.shapes[relation] != nil }
-	if slot, err = s.checkSlot(ctx, row); err == nil && slot.ActivePID != s.in.PID {
-		err = errors.New("the replication connection has reached another server than the lock's")
-	}
-	if err != nil {
-		s.in.Close()
+	if errors.Is(context.Cause(ctx), errSlotRevoked) {
+		return nil
 	}
 	return err
 }
 
-func (s *streamer) checkSlot(ctx context.Context, row *store.Checkpoint) (replication.Slot, error) {
-	slot, err := s.readSlot(ctx)
+// open starts the stream, and checks the slot again once nobody else can move it.
+func (s *streamer) open(ctx context.Context) (*replication.Stream, error) {
+	from := s.checkpoint.get().LSN
+	slot, err := s.checkSlot(ctx)
+	if err = cmp.Or(err, slot.CheckFree()); err != nil {
+		return nil, err
+	}
+	conn, err := replication.Dial(ctx, s.db.cfg, s.db.server)
+	if err != nil {
+		return nil, err
+	}
+	conn.OnWait(func(what string) { s.db.metrics.SetWaiting(telemetry.OnStream, what) })
+	stream, err := conn.Start(ctx, slot, from, s.out.Push)
+	if err != nil {
+		return nil, err
+	}
+	if slot, err = s.checkSlot(ctx); err == nil && slot.ActivePID != stream.PID {
+		err = errors.New("the replication connection has reached another server than the lock's")
+	}
+	if err != nil {
+		stream.Close()
+	}
+	return stream, err
+}
+
+func (s *streamer) checkSlot(ctx context.Context) (replication.Slot, error) {
+	slot, err := s.slots.read(ctx)
 	if err != nil {
 		return slot, err
 	}
-	if s.overBudget(slot) {
-		s.slotUse.dropped.Store(true)
-		return slot, errOverBudget
+	fingerprint, err := s.db.fingerprint(ctx)
+	if err != nil {
+		return slot, err
 	}
-	fingerprint, err := ask(ctx, s.attempt, s.publication.Fingerprint)
-	if gap := slotGap(row, slot, fingerprint); err == nil && gap != nil {
-		return slot, gap
-	}
-	return slot, err
+	err = s.checkpoint.observe(ctx, checkpoint.StreamOpening{Slot: slot.Slot, Fingerprint: fingerprint}, s.slots.perform)
+	return slot, cmp.Or(err, context.Cause(ctx))
 }
 
-// relayAll reads until the stream ends. If it ends between transactions, all before that is flushed and acknowledged.
-func (s *streamer) relayAll(ctx context.Context, row *store.Checkpoint) error {
-	err := s.read(ctx, event.Position{Generation: row.Generation, Timeline: s.in.Timeline})
-	_, tooLarge := errors.AsType[*config.RowSizeError](err)
-	switch {
-	case errors.Is(err, replication.ErrFinished):
-		return s.finish(ctx)
-	case tooLarge, errors.Is(err, replication.ErrUnreadable):
-		return cmp.Or(s.finish(ctx), err)
-	default:
+// relay reads until the stream ends. If it ends at a row or between transactions, all before that is flushed and acknowledged.
+func (s *streamer) relay(ctx context.Context, stream *replication.Stream) error {
+	defer context.AfterFunc(s.db.stopping, stream.Finish)()
+	source := replication.NewSource(stream, s.out)
+	relations := &relations{db: s.db, checkpoint: s.checkpoint, out: s.out, draining: s.until != 0}
+	acknowledger := &acknowledger{db: s.db, checkpoint: s.checkpoint, slots: s.slots, health: s.health, out: s.out, stream: stream, source: source}
+	if _, err := acknowledger.announce(ctx); err != nil {
 		return err
 	}
-}
-
-func (s *streamer) read(ctx context.Context, position event.Position) error {
-	var message decode.Message
-	var origin event.Origin
-	for {
-		err := s.in.Receive(&message)
-		if err != nil {
-			return err
+	err := retry.WithBackground(ctx, func(ctx context.Context) error {
+		// Whatever ends the stream, the socket closes first.
+		defer context.AfterFunc(ctx, stream.Close)()
+		err := source.Run(ctx, relations.bind, s.checkpoint.get().Generation, s.until)
+		gap, _ := errors.AsType[checkpoint.Gap](err)
+		if _, tooLarge := errors.AsType[*config.RowSizeError](err); err == nil || tooLarge || gap.Kind.InStream() {
+			return cmp.Or(acknowledger.finish(ctx), err)
 		}
-		switch message.Kind {
-		case decode.Insert:
-			if shape := s.shapes[message.RelationID]; shape != nil {
-				origin.Position.Ordinal++
-				err = shape(ctx, message.Row, message.Large, origin)
-			}
-		case decode.Begin:
-			position.Commit, position.Sent = message.LSN, message.Sent.UnixMicro()
-			origin = event.Origin{Committed: message.Committed, Position: position}
-			s.mark(func(w *checkpoint.Watermark) { w.Begin() })
-		case decode.Commit:
-			s.mark(func(w *checkpoint.Watermark) { w.Commit(message.LSN, s.out.Taken()) })
-		case decode.Keepalive:
-			s.mark(func(w *checkpoint.Watermark) { w.Keepalive(message.LSN, s.out.Taken()) })
-		case decode.Relation:
-			err = s.bind(ctx, &message)
-		case decode.Other:
-		}
-		if err == nil && s.draining() {
-			err = s.checkDrained(ctx, &message)
-		}
-		if err != nil {
-			return err
-		}
+		return err
+	}, stream.KeepAlive, acknowledger.run)
+	if err == nil {
+		stream.SignOff()
 	}
+	return err
 }

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
 	"github.com/outbox-relay/outbox-relay/internal/postgres/store"
 	"github.com/outbox-relay/outbox-relay/internal/replication"
@@ -24,96 +25,107 @@ const (
 	waitingInterval = 2 * time.Second
 )
 
-// watch runs in every state of an attempt. Its queries keep the lock's session alive, and end the attempt
+// watcher looks at the database once a second. Its queries keep the lock's session alive, and end the term
 // within a second of that session's end, which also lets Postgres shut down.
-func (a *attempt) watch(ctx context.Context) error {
+type watcher struct {
+	db         *database
+	checkpoint *checkpointer
+	slots      *slotManager
+	// stop ends the term in good order, so that the next one starts from what has changed.
+	stop context.CancelFunc
+}
+
+// keepLock stands in for run while the term starts.
+func (w *watcher) keepLock(ctx context.Context) error {
 	return retry.Every(ctx, watchInterval, func() error {
-		a.state.Beat()
-		if !a.looking.TryLock() {
-			return a.session.Ping(ctx)
-		}
-		defer a.looking.Unlock()
-		slot, err := a.readSlot(ctx)
-		if err != nil || !a.row.exists() {
-			return err
-		}
-		if err := a.watchTable(ctx); err != nil {
-			return err
-		}
-		if err := a.watchServer(ctx); err != nil {
-			return err
-		}
-		// A table that has just changed may no longer stand in for the slot.
-		if a.stopping.Err() == nil {
-			if err := a.keepBudget(ctx, slot); err != nil {
-				return err
-			}
-		}
-		return a.reportBacklog(ctx)
+		w.db.metrics.Beat()
+		return w.db.session.Ping(ctx)
 	})
 }
 
-// watchServer starts over once what ruled out streaming is put right, as by a grant.
-func (a *attempt) watchServer(ctx context.Context) error {
-	if why, _ := a.streamBarred(); why.reason != reasonCannotStream || a.catchUpOnly {
+func (w *watcher) run(ctx context.Context) error {
+	return retry.Every(ctx, watchInterval, func() error {
+		w.db.metrics.Beat()
+		for _, look := range []func(context.Context) error{w.watchTable, w.watchServer, w.watchSlot, w.reportBacklog} {
+			if err := look(ctx); err != nil {
+				return err
+			}
+		}
 		return nil
-	}
-	now, err := ask(ctx, a, postgres.DescribeServer)
-	if err == nil && a.stopping.Err() == nil && fmt.Sprint(replication.CheckServer(now)) != fmt.Sprint(replication.CheckServer(a.server)) {
-		slog.Info("the server's settings or the role's rights have changed; looking at them afresh")
-		a.stop()
-	}
-	return err
+	})
 }
 
 // watchTable starts over if the table was replaced or altered, or has lost its tracking, if only for a while.
-func (a *attempt) watchTable(ctx context.Context) error {
-	same, err := ask(ctx, a, a.table.Unchanged)
-	if err == nil && same && guarded(a.table, a.row.get()) && !a.catchUpOnly {
-		same, err = ask(ctx, a, func(ctx context.Context, db postgres.Querier) (bool, error) {
-			return store.IsGuarded(ctx, db, a.cfg.Name)
+func (w *watcher) watchTable(ctx context.Context) error {
+	same, err := store.Query(ctx, w.db.session, w.db.table.Unchanged)
+	if err == nil && same && w.checkpoint.get().TrackingHolds(w.db.setup.Table) && !w.db.setup.CatchUp {
+		same, err = store.Query(ctx, w.db.session, func(ctx context.Context, db postgres.Querier) (bool, error) {
+			return store.IsGuarded(ctx, db, w.db.cfg.Name)
 		})
 	}
-	if err == nil && !same && a.stopping.Err() == nil {
-		slog.Info("the outbox table has changed; looking at it afresh", "table", a.table.Name.String())
-		a.stop()
+	if err == nil && !same && w.db.stopping.Err() == nil {
+		slog.Info("the outbox table has changed; looking at it afresh", "table", w.db.table.Name.String())
+		w.stop()
 	}
 	return err
 }
 
+// watchServer starts over once what ruled out streaming is put right, as by a grant.
+func (w *watcher) watchServer(ctx context.Context) error {
+	setup := w.db.setup
+	if setup.CannotStream == nil || setup.Mode == checkpoint.ModePoll || setup.CatchUp {
+		return nil
+	}
+	now, err := store.Query(ctx, w.db.session, postgres.DescribeServer)
+	if err == nil && w.db.stopping.Err() == nil && fmt.Sprint(replication.CheckServer(now)) != setup.CannotStream.Error() {
+		slog.Info("the server's settings or the role's rights have changed; looking at them afresh")
+		w.stop()
+	}
+	return err
+}
+
+// watchSlot leaves the slot be while the term stops, as a table that has just changed may no longer stand in for it.
+func (w *watcher) watchSlot(ctx context.Context) error {
+	slot, err := w.slots.read(ctx)
+	if err != nil || w.db.stopping.Err() != nil {
+		return err
+	}
+	return w.checkpoint.observe(ctx, checkpoint.SlotMeasured{Slot: slot.Slot}, w.slots.perform)
+}
+
 // reportBacklog keeps the row's word on the backlog, and on what holds it up, true while nothing else writes it.
-func (a *attempt) reportBacklog(ctx context.Context) error {
-	if !a.state.SeesBacklog() {
-		if err := a.measureBacklog(ctx); err != nil {
+func (w *watcher) reportBacklog(ctx context.Context) error {
+	if !w.db.metrics.SeesBacklog() {
+		if err := w.measureBacklog(ctx); err != nil {
 			return err
 		}
 	}
-	row, since := a.row.get(), a.state.BehindSince()
+	row, since := w.checkpoint.get(), w.db.metrics.BehindSince()
 	behind := !since.IsZero() && time.Since(since) >= currentWithin
 	rested := time.Since(row.UpdatedAt)
-	if behind == row.BehindSince.IsZero() && rested >= reportInterval || row.WaitingFor != a.row.waitingFor() && rested >= waitingInterval {
-		return a.row.touch(ctx)
+	if behind == row.BehindSince.IsZero() && rested >= reportInterval || row.WaitingFor != postgres.Text(w.db.metrics.Waiting()) && rested >= waitingInterval {
+		return w.checkpoint.touch(ctx)
 	}
 	return nil
 }
 
 // measureBacklog asks a tracked table for its oldest unsent row.
-func (a *attempt) measureBacklog(ctx context.Context) error {
-	row, now := a.row.get(), time.Now()
-	if !a.table.Tracked || row.Snapshot.IsZero() || row.SystemID != a.server.SystemID || row.Table != a.table.OID {
+func (w *watcher) measureBacklog(ctx context.Context) error {
+	row, now := w.checkpoint.get(), time.Now()
+	if !w.db.table.Tracked || row.Snapshot.IsZero() || !row.Describes(w.db.setup) {
 		return nil
 	}
-	oldest, err := ask(ctx, a, func(ctx context.Context, db postgres.Querier) (time.Time, error) {
-		return a.table.OldestUnsent(ctx, db, row.Snapshot)
+	oldest, err := store.Query(ctx, w.db.session, func(ctx context.Context, db postgres.Querier) (time.Time, error) {
+		return w.db.table.OldestUnsent(ctx, db, row.Snapshot)
 	})
 	switch {
 	case errors.Is(err, table.ErrBusy):
 	case err != nil:
 		return err
 	case oldest.IsZero():
-		a.state.SentThrough(now, currentWithin)
+		w.db.metrics.SentThrough(now, currentWithin)
 	default:
-		a.state.UnsentSince(oldest)
+		w.db.metrics.UnsentSince(oldest)
 	}
 	return nil
 }

@@ -89,9 +89,25 @@ func (p Publication) Inspect(ctx context.Context, db postgres.Querier) (Publicat
 	return state, nil
 }
 
-// Ensure makes the publication if it is missing, and mends it if it is the relay's own.
-// Otherwise, or without the right to, it fails with the SQL for a DBA.
-func (p Publication) Ensure(ctx context.Context, db postgres.Querier) error {
+// Ensure makes the publication if it is missing, and mends it if it is the relay's own. It returns the fingerprint of the
+// sound publication. Otherwise, or without the right to, it fails with the SQL for a DBA.
+func (p Publication) Ensure(ctx context.Context, db postgres.Querier) (string, error) {
+	for {
+		// A change between the check and the fingerprint would go unnoticed for ever.
+		before, err := p.Fingerprint(ctx, db)
+		if err == nil {
+			err = p.mend(ctx, db)
+		}
+		if err != nil {
+			return "", err
+		}
+		if after, err := p.Fingerprint(ctx, db); err != nil || after == before {
+			return after, err
+		}
+	}
+}
+
+func (p Publication) mend(ctx context.Context, db postgres.Querier) error {
 	for tried := ""; ; {
 		state, err := p.Inspect(ctx, db)
 		switch {

@@ -8,6 +8,7 @@ import (
 	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
 
+	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
 	"github.com/outbox-relay/outbox-relay/internal/event"
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
 )
@@ -17,20 +18,10 @@ var ErrSlotInUse = errors.New("another process holds the slot")
 
 // Slot is a replication slot's state.
 type Slot struct {
-	Name   string
-	Exists bool
-	// Foreign is set if it is physical or belongs to another database. Slot names are cluster-wide.
-	Foreign  bool
-	Plugin   string
-	TwoPhase bool
+	checkpoint.Slot
 	Failover bool
-	// Invalid is set once Postgres has given up the WAL or the catalog rows that it needs.
-	Invalid bool
-	// ActivePID is the process that holds it, or zero.
-	ActivePID uint32
-	Confirmed event.LSN
-	// Lag is the WAL past Confirmed, and Retained all that the slot keeps, in bytes.
-	Lag, Retained int64
+	// Lag is the WAL past Confirmed, in bytes.
+	Lag int64
 	// Headroom is how much more WAL it may keep before Postgres invalidates it, or -1 if there is no cap.
 	Headroom int64
 	// Cap is how much WAL it may keep in all, or 0 if there is no cap. It can be past that until the next checkpoint.
@@ -39,7 +30,7 @@ type Slot struct {
 
 // ReadSlot looks a slot up. It calls a WAL function only if the slot exists.
 func ReadSlot(ctx context.Context, db postgres.Querier, name string) (Slot, error) {
-	s := Slot{Name: name, Exists: true}
+	s := Slot{Slot: checkpoint.Slot{Name: name, Exists: true}}
 	// Columns that some versions lack are read through JSON.
 	err := db.QueryRow(ctx, `
 		SELECT database IS DISTINCT FROM current_database(), coalesce(plugin, ''), two_phase, to_jsonb(s) @> '{"failover": true}',
@@ -50,30 +41,12 @@ func ReadSlot(ctx context.Context, db postgres.Querier, name string) (Slot, erro
 		FROM pg_replication_slots s WHERE slot_name = $1`, name).
 		Scan(&s.Foreign, &s.Plugin, &s.TwoPhase, &s.Failover, &s.Invalid, &s.ActivePID, &s.Confirmed, &s.Lag, &s.Retained, &s.Headroom, &s.Cap)
 	if errors.Is(err, pgx.ErrNoRows) {
-		return Slot{Name: name}, nil
+		return Slot{Slot: checkpoint.Slot{Name: name}}, nil
 	}
 	if err != nil {
 		return Slot{}, fmt.Errorf("read slot %s: %w", name, err)
 	}
 	return s, nil
-}
-
-// CheckKind fails for a slot that cannot be the relay's, and that it must neither read nor drop.
-func (s Slot) CheckKind() error {
-	var fault string
-	switch {
-	case !s.Exists:
-		return nil
-	case s.Foreign:
-		fault = "is physical or belongs to another database"
-	case s.Plugin != "pgoutput":
-		fault = fmt.Sprintf("uses the plug-in %s, not pgoutput", s.Plugin)
-	case s.TwoPhase:
-		fault = "decodes prepared transactions, which may yet roll back"
-	default:
-		return nil
-	}
-	return event.Mistakef("slot %s %s: name another in postgres.slot", s.Name, fault)
 }
 
 // NotOwned is the error for a slot that has the name which the relay needs, and that the relay neither made nor adopted.

@@ -17,6 +17,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgproto3"
 
+	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
 	"github.com/outbox-relay/outbox-relay/internal/config"
 	"github.com/outbox-relay/outbox-relay/internal/decode"
 	"github.com/outbox-relay/outbox-relay/internal/event"
@@ -30,17 +31,14 @@ const (
 	smallestRowLimit = 128 << 10
 )
 
-// ErrUnreadable marks a slot that the server cannot decode, or whose changes it skips.
-var ErrUnreadable = errors.New("the server cannot decode the slot")
-
 // Stream is a slot being read. One goroutine calls Receive; any may call the other methods.
 // It frames the messages itself, so that a row is read in place and a huge one of another table is passed over.
 type Stream struct {
 	// PID is the server process that holds the slot.
 	PID      uint32
 	Timeline int32
-	// Wanted says whether a table's inserts are events.
-	Wanted func(relationID uint32) bool
+	// outboxes has the relations whose inserts are events.
+	outboxes map[uint32]event.Publish
 
 	// conn is the socket, or TLS over it.
 	conn   net.Conn
@@ -59,7 +57,7 @@ type Stream struct {
 // Start turns the connection into a stream of the transactions that commit after from. idle is called before
 // each wait for the server. The connection is spent whatever the outcome, and the stream ends with ctx.
 func (c *Conn) Start(ctx context.Context, slot Slot, from event.LSN, idle func()) (*Stream, error) {
-	s := &Stream{rowLimit: c.cfg.Source.MaxRowSize, acknowledged: from}
+	s := &Stream{rowLimit: c.cfg.Source.MaxRowSize, acknowledged: from, outboxes: map[uint32]event.Publish{}}
 	hijacked, err := c.hijack(ctx, slot, s)
 	if err != nil {
 		c.Close()
@@ -156,7 +154,7 @@ func (s *Stream) readLarge(size int) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	if relation, isInsert := decode.InsertTarget(head); !isInsert || s.Wanted == nil || !s.Wanted(relation) {
+	if relation, isInsert := decode.InsertTarget(head); !isInsert || s.outboxes[relation] == nil {
 		_, err := s.in.Discard(size)
 		return nil, err
 	}
@@ -180,7 +178,8 @@ func serverComplaint(kind byte, body []byte) error {
 	}
 	// From Postgres 18, a missing publication only draws this warning.
 	err := classify(pgconn.ErrorResponseToPgError(&response))
-	if kind == 'N' && (response.Code != pgerrcode.ObjectNotInPrerequisiteState || !errors.Is(err, ErrUnreadable)) {
+	_, unreadable := errors.AsType[checkpoint.Gap](err)
+	if kind == 'N' && (response.Code != pgerrcode.ObjectNotInPrerequisiteState || !unreadable) {
 		slog.Warn("the server warns of the stream", "warning", response.Message)
 		return nil
 	}
@@ -196,7 +195,7 @@ func classify(err error) error {
 		return fmt.Errorf("replication: %w", err)
 	case postgres.HasCode(err, pgerrcode.UndefinedObject, pgerrcode.ObjectNotInPrerequisiteState, pgerrcode.UndefinedFile,
 		pgerrcode.InternalError, pgerrcode.DataCorrupted, pgerrcode.ProgramLimitExceeded, pgerrcode.UntranslatableCharacter):
-		return fmt.Errorf("%w: %s", ErrUnreadable, postgres.Message(err))
+		return checkpoint.Gapf(checkpoint.GapSlotUnreadable, "the server cannot decode the slot: %s", postgres.Message(err))
 	default:
 		return fmt.Errorf("replication: %w", err)
 	}

@@ -44,7 +44,7 @@ func (t *Table) OldestUnsent(ctx context.Context, db postgres.Querier, confirmed
 
 // HasUnsent reports whether there is a row that a confirmed snapshot does not see.
 func (t *Table) HasUnsent(ctx context.Context, db postgres.Querier, confirmed checkpoint.Snapshot) (bool, error) {
-	return t.mayHaveUnsent(ctx, db, confirmed, math.MaxInt64, Everything)
+	return t.mayHaveUnsent(ctx, db, confirmed, math.MaxInt64, checkpoint.Everything)
 }
 
 // unsentSample is how many rows mayHaveUnsent reads before it gives up.

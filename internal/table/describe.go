@@ -1,8 +1,8 @@
 // Package table knows the outbox table.
 //
 // Describe reads its shape from the catalog: its columns (columns.go), which of them make a record (mapping.go), and whether
-// it is tracked (tracking.go). A Reader reads its rows in one of two ways: a Scan yields those between two snapshots of a
-// tracked table (scan.go, with receipt.go for a partitioned one), and a Listing those that meet a condition (listing.go).
+// it is tracked (tracking.go). A Reader reads its rows in one of two ways. A Scan yields those between two snapshots of a
+// tracked table (scan.go), and a Source publishes one scan after another (source.go). A Listing has those that meet a condition (listing.go).
 package table
 
 import (
@@ -12,6 +12,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
 	"github.com/outbox-relay/outbox-relay/internal/config"
 	"github.com/outbox-relay/outbox-relay/internal/event"
 	"github.com/outbox-relay/outbox-relay/internal/mapping"
@@ -99,7 +100,7 @@ func (t *Table) fromSQL() string {
 }
 
 func (t *Table) definitionSQL() string {
-	return `md5(concat_ws(' ', c.oid, c.relpersistence, ` + inheritedFromSQL + `, ` + unloggedPartitionSQL + `, ` + toastSQL(Everything) + `,
+	return `md5(concat_ws(' ', c.oid, c.relpersistence, ` + inheritedFromSQL + `, ` + unloggedPartitionSQL + `, ` + toastSQL(checkpoint.Everything) + `,
 		s.seqrelid, s.xmin, ` + t.trackingSQL() + `,
 		ARRAY(SELECT (attnum, attname, atttypid, atttypmod) FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 ORDER BY attnum)))`
 }

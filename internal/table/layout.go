@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/jackc/pgx/v5"
 
@@ -50,6 +51,15 @@ func (t *Table) Layout() checkpoint.Layout {
 	}
 	layout.Shapes = []checkpoint.Shape{shape}
 	return layout
+}
+
+// Facts is what the state machine needs to know of the table.
+func (t *Table) Facts() checkpoint.Table {
+	return checkpoint.Table{
+		Name: t.Name.String(), OID: t.OID, Layout: t.Layout(), Partitioned: t.Partitioned, Tracked: t.Tracked, TrackingFault: t.TrackingFault(),
+		OnlySequenceUnfit: t.tracking.triggers && t.tracking.columns && !t.tracking.sequence,
+		PublishesSeq:      slices.Contains(t.mapping.Columns(), t.outbox.Columns.Seq),
+	}
 }
 
 // NameOf returns the name that a table has now, or the zero name if it is gone.

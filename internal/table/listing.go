@@ -2,7 +2,6 @@ package table
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 
@@ -11,10 +10,8 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
 	"github.com/outbox-relay/outbox-relay/internal/event"
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
+	"github.com/outbox-relay/outbox-relay/internal/telemetry/report"
 )
-
-// Everything is the condition that all rows meet.
-const Everything = "true"
 
 // Listing is a copy of the rows that met a condition at one moment, in the best order that the table holds.
 // The server keeps it, in a temporary file if it is large, and holds no snapshot for it.
@@ -31,16 +28,13 @@ func (r *Reader) List(ctx context.Context, condition, exported string) (*Listing
 	return r.declareListing(ctx, condition)
 }
 
-// ListOwed is List for a relay that has sent nothing yet. It fails with ErrRemoved if receipts show that any row has gone,
+// ListOwed is List for a relay that has sent nothing yet. It fails with a gap if receipts show that any row has gone,
 // as they cannot tell whether that met the condition. The check shares the lock and the snapshot of the listing.
 func (r *Reader) ListOwed(ctx context.Context, condition string) (*Listing, error) {
 	if err := r.beginListing(ctx, ""); err != nil {
 		return nil, err
 	}
-	switch err := r.table.CheckRemoved(ctx, r.conn, r.relay, checkpoint.Origin()); {
-	case errors.Is(err, ErrRemoved):
-		return nil, err
-	case err != nil:
+	if err := r.table.CheckRemoved(ctx, r.conn, r.relay, checkpoint.Origin()); err != nil {
 		return nil, r.explain(err)
 	}
 	return r.declareListing(ctx, condition)
@@ -76,6 +70,27 @@ func (l *Listing) Next(ctx context.Context, visit func(*Row) error) (int, error)
 	return count, err
 }
 
+// Publish passes the rows to an output, and waits until that has confirmed them.
+func (l *Listing) Publish(ctx context.Context, out event.Output) error {
+	publish, err := out.Bind(l.reader.columns)
+	if err != nil {
+		return err
+	}
+	progress := report.StartProgress("backfill", l.Total)
+	defer progress.Finish()
+	for {
+		count, err := l.Next(ctx, func(row *Row) error { return publish(ctx, row.Values, row.Large, event.Origin{Committed: row.Created}) })
+		if err != nil {
+			return err
+		}
+		if count == 0 {
+			return out.Flush(ctx)
+		}
+		out.Push()
+		progress.Add(count)
+	}
+}
+
 // from ends the condition with a line break, in case that ends with a comment.
 func (r *Reader) from(condition string) string {
 	return " FROM " + r.table.SQL() + " WHERE (" + condition + "\n)"
@@ -97,7 +112,7 @@ func (r *Reader) CheckCondition(ctx context.Context, condition string) error {
 
 // IsEmpty reports whether the table has no row.
 func (r *Reader) IsEmpty(ctx context.Context) (empty bool, err error) {
-	if err := r.conn.QueryRow(ctx, "SELECT NOT EXISTS (SELECT"+r.from(Everything)+")").Scan(&empty); err != nil {
+	if err := r.conn.QueryRow(ctx, "SELECT NOT EXISTS (SELECT"+r.from(checkpoint.Everything)+")").Scan(&empty); err != nil {
 		return false, r.explain(err)
 	}
 	return empty, nil

@@ -17,7 +17,7 @@ const writerSQL = "(SELECT next - ((next - xmin::text::bigint) & 4294967295) FRO
 // A later transaction id does not prove a later row, as ALTER TABLE gets its own before it has its lock.
 // Together with a value in a new column that has no default, it does.
 func (t *Table) UnsentPredateColumn(ctx context.Context, db postgres.Querier, confirmed checkpoint.Snapshot, replaced checkpoint.Replacement) (bool, error) {
-	condition := Everything
+	condition := checkpoint.Everything
 	if column, _ := t.Column(replaced.Name); replaced.New && column.Default == "" && !column.Late {
 		condition = fmt.Sprintf("%s IS NULL OR %s <= (SELECT %s FROM pg_attribute WHERE attrelid = %d AND attnum = %d)",
 			postgres.Identifier(column.Name), t.TxIDSQL(), writerSQL, t.OID, column.Number)
@@ -36,5 +36,5 @@ func (t *Table) UnsentPredateSequence(ctx context.Context, db postgres.Querier, 
 	if err != nil {
 		return false, fmt.Errorf("look up the sequence of %s: %w", t.Name, err)
 	}
-	return t.mayHaveUnsent(ctx, db, confirmed, below, Everything)
+	return t.mayHaveUnsent(ctx, db, confirmed, below, checkpoint.Everything)
 }

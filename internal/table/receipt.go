@@ -12,9 +12,6 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
 )
 
-// ErrRemoved marks a scan that cannot begin, as some of its rows are no longer in the table.
-var ErrRemoved = errors.New("unsent rows have left the table")
-
 // HasReceipts reports whether each row leaves a receipt in outbox_relay.receipt. No trigger can keep a partition
 // from being dropped or detached, so a partitioned table needs them to show that an unsent row has gone.
 func (t *Table) HasReceipts() bool { return t.Tracked && t.receiptTrigger }
@@ -31,10 +28,10 @@ func (t *Table) removedSQL(relay string, from, to checkpoint.Snapshot) string {
 }
 
 func (t *Table) removedError(count []byte) error {
-	return fmt.Errorf("%w (%s from %s)", ErrRemoved, count, t.Name)
+	return checkpoint.Gapf(checkpoint.GapRowsRemoved, "unsent rows have left the table (%s from %s), as when a partition is dropped, detached or truncated", count, t.Name)
 }
 
-// CheckRemoved fails with ErrRemoved if receipts show that a row which the relay's snapshot does not see has gone.
+// CheckRemoved fails with a gap if receipts show that a row which the relay's snapshot does not see has gone.
 func (t *Table) CheckRemoved(ctx context.Context, db postgres.Querier, relay string, confirmed checkpoint.Snapshot) error {
 	if !t.HasReceipts() {
 		return nil

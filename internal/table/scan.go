@@ -53,7 +53,7 @@ func betweenSQL(keys string, from, to checkpoint.Snapshot) string {
 	return sql
 }
 
-// Scan starts on the rows between two snapshots whose seq is above after. It fails with ErrRemoved if receipts show
+// Scan starts on the rows between two snapshots whose seq is above after. It fails with a gap if receipts show
 // that any row between the two has gone.
 func (r *Reader) Scan(ctx context.Context, from, to checkpoint.Snapshot, after int64) (*Scan, error) {
 	t, sql := r.table, r.table.beginReadingSQL()+r.table.replacedSQL()+"CLOSE ALL;"

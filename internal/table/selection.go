@@ -4,12 +4,13 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
 	"github.com/outbox-relay/outbox-relay/internal/mapping"
 )
 
 // CreatedInSQL is a condition for the rows from since up to but excluding until. A zero time sets no bound.
 func (t *Table) CreatedInSQL(since, until time.Time) string {
-	condition := Everything
+	condition := checkpoint.Everything
 	if !since.IsZero() {
 		condition += fmt.Sprintf(" AND %s >= '%s'", t.CreatedSQL(), since.UTC().Format(time.RFC3339Nano))
 	}

@@ -2,9 +2,7 @@ package table
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -16,10 +14,7 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
 )
 
-// ErrRewound marks unsent rows whose seq does not give their order.
-var ErrRewound = errors.New("the sequence was set back")
-
-// CheckOrder fails with ErrRewound if the rows between two snapshots were numbered on both sides of a setval, which
+// CheckOrder fails with a gap if the rows between two snapshots were numbered on both sides of a setval, which
 // the catalog does not show. It returns highSeq, raised if need be to a bound on those rows.
 func (r *Reader) CheckOrder(ctx context.Context, from, to checkpoint.Snapshot, highSeq int64) (int64, error) {
 	t := r.table
@@ -29,7 +24,8 @@ func (r *Reader) CheckOrder(ctx context.Context, from, to checkpoint.Snapshot, h
 	}
 	answer := results[len(results)-2].Rows[0]
 	if string(answer[0]) == "t" {
-		return 0, fmt.Errorf("%w, so column %q of %s does not give the order of the unsent rows", ErrRewound, t.outbox.Columns.Seq, t.Name)
+		return 0, checkpoint.Gapf(checkpoint.GapSequenceRewound, "the sequence was set back, so column %q of %s does not give the order of the unsent rows",
+			t.outbox.Columns.Seq, t.Name)
 	}
 	return strconv.ParseInt(string(answer[1]), 10, 64)
 }
@@ -40,11 +36,6 @@ func (r *Reader) CheckOrder(ctx context.Context, from, to checkpoint.Snapshot, h
 func (t *Table) rewoundSQL(from, to checkpoint.Snapshot, highSeq int64) string {
 	return fmt.Sprintf(`SELECT (max(seq) > nullif(%[2]d, 0) OR count(DISTINCT seq) < count(*)) IS TRUE, greatest(max(seq), %[2]d)
 		FROM (%[1]s OFFSET 0) keys`, betweenSQL(t.keysSQL(), from, to), highSeq)
-}
-
-// PublishesSeq reports whether seq is part of the records.
-func (t *Table) PublishesSeq() bool {
-	return slices.Contains(t.mapping.Columns(), t.outbox.Columns.Seq)
 }
 
 // TimesStatements reports whether created_at gives the order of the rows. The time of the statement comes after

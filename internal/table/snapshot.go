@@ -18,14 +18,14 @@ func CurrentSnapshot(ctx context.Context, db postgres.Querier) (checkpoint.Snaps
 	return checkpoint.ParseSnapshot(text)
 }
 
-// Snapshot returns the current snapshot, and a bound on the seq of the rows that it sees.
-func (r *Reader) Snapshot(ctx context.Context) (snapshot checkpoint.Snapshot, highSeq int64, err error) {
+// Now returns the current snapshot, with a bound on the seq of the rows that it sees.
+func (r *Reader) Now(ctx context.Context) (now checkpoint.Frontier, err error) {
 	var text string
-	if err := r.conn.QueryRow(ctx, "SELECT pg_current_snapshot()::text, "+r.table.HighSeqSQL()).Scan(&text, &highSeq); err != nil {
-		return snapshot, 0, r.explain(err)
+	if err := r.conn.QueryRow(ctx, "SELECT pg_current_snapshot()::text, "+r.table.HighSeqSQL()).Scan(&text, &now.HighSeq); err != nil {
+		return now, r.explain(err)
 	}
-	snapshot, err = checkpoint.ParseSnapshot(text)
-	return snapshot, highSeq, err
+	now.Snapshot, err = checkpoint.ParseSnapshot(text)
+	return now, err
 }
 
 // Exported returns the snapshot that a new slot has exported under the given name.

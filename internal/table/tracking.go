@@ -63,11 +63,6 @@ func (t *Table) TrackingFault() error {
 	return event.Mistakef("the tracking of %s is broken, as %s: run `outbox-relay init --track` as the table's owner", t.Name, lacks)
 }
 
-// OnlySequenceUnfit reports whether the table would be tracked, but for the settings of its sequence.
-func (t *Table) OnlySequenceUnfit() bool {
-	return t.tracking.triggers && t.tracking.columns && !t.tracking.sequence
-}
-
 // GuardFunction names the function of a table's triggers, in the schema outbox_relay.
 func GuardFunction(name config.TableName) string { return FitName("guard "+name.String(), "") }
 

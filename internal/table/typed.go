@@ -7,6 +7,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgtype"
 
+	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
 )
 
@@ -41,7 +42,7 @@ func (c Column) Canonical(typed string) (string, error) {
 func (c Column) MayBeSQL(values ...string) string {
 	as := comparableAs[c.Type]
 	if as == "" {
-		return Everything
+		return checkpoint.Everything
 	}
 	literals := make([]string, len(values))
 	for i, value := range values {

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
 	"github.com/outbox-relay/outbox-relay/internal/event"
-	"github.com/outbox-relay/outbox-relay/internal/table"
 )
 
 // Query names events by an id, a key or both, as a person types them.
@@ -23,7 +23,7 @@ type Query struct {
 
 // bind turns the query into a record's bytes, and returns a condition that the rows meet.
 func (f *finder) bind() (string, error) {
-	condition := table.Everything
+	condition := checkpoint.Everything
 	if f.table.HasCreated() {
 		condition = f.table.CreatedInSQL(f.query.Since, time.Time{})
 	}

@@ -62,7 +62,7 @@ func (e *exam) countToScan(ctx context.Context) (rows int64, err error) {
 		return 0, nil //nolint:nilerr // another check reports that
 	}
 	row, err := store.Load(ctx, e.conn, e.cfg.Name)
-	if err != nil || row == nil || row.Snapshot.IsZero() || row.LSN != 0 && e.slot.Exists && !e.slot.Invalid {
+	if err != nil || row == nil || row.Snapshot.IsZero() || row.Phase.UsesSlot() && e.slot.Exists && !e.slot.Invalid {
 		return 0, err
 	}
 	err = e.conn.QueryRow(ctx, "SELECT count(*) FROM "+e.table.SQL()+" WHERE NOT "+e.table.SentSQL(row.Snapshot, row.HighSeq)).Scan(&rows)

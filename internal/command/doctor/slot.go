@@ -8,7 +8,7 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/event"
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
 	"github.com/outbox-relay/outbox-relay/internal/postgres/store"
-	"github.com/outbox-relay/outbox-relay/internal/relay"
+	"github.com/outbox-relay/outbox-relay/internal/relay/preflight"
 	"github.com/outbox-relay/outbox-relay/internal/replication"
 )
 
@@ -44,10 +44,10 @@ func (e *exam) checkSlot(ctx context.Context) ([]Finding, error) {
 	switch {
 	case err != nil:
 		return nil, err
-	case row == nil || row.OwnsSlot(slot.Name) || row.Slot != slot.Name && row.LSN != 0:
+	case row == nil || row.OwnsSlot(slot.Name) || row.Slot != slot.Name && row.Phase.UsesSlot():
 	case e.cfg.Source.Mode == config.ModePoll:
 		return found(Passed, "polling needs no slot, and leaves slot %s alone, which is not the relay's", slot.Name), nil
-	case row.FollowsTable():
+	case row.Phase.UsesSnapshot():
 		return []Finding{fromError(e.streamLevel(), slot.NotOwned())}, nil
 	}
 	led, err := store.IsLed(ctx, e.conn, e.cfg.Name)
@@ -103,7 +103,7 @@ func (e *exam) checkWALCap(ctx context.Context) ([]Finding, error) {
 	switch {
 	case limit < 0:
 		return problem(Warned, fix, "max_slot_wal_keep_size is unlimited, so the slot of a relay that is down can fill the disk"), nil
-	case e.table != nil && relay.Budget(e.cfg, e.table) > int64(limit):
+	case e.table != nil && preflight.Setup(e.cfg, e.server, e.table).Budget() > int64(limit):
 		return problem(Warned, "lower source.wal_budget, or run "+fix,
 			"max_slot_wal_keep_size (%s) is below source.wal_budget (%s), so Postgres will invalidate the slot first", limit, e.cfg.Source.WALBudget), nil
 	default:

@@ -7,7 +7,7 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
 	"github.com/outbox-relay/outbox-relay/internal/command/status"
 	"github.com/outbox-relay/outbox-relay/internal/config"
-	"github.com/outbox-relay/outbox-relay/internal/relay"
+	"github.com/outbox-relay/outbox-relay/internal/relay/preflight"
 	"github.com/outbox-relay/outbox-relay/internal/table"
 )
 
@@ -24,7 +24,7 @@ func (e *exam) checkTable(ctx context.Context) (problems []Finding, _ error) {
 	} else {
 		e.router = router
 	}
-	if err := relay.CheckMode(e.cfg, capable, t); err != nil {
+	if err := preflight.CheckMode(e.cfg, capable, t); err != nil {
 		problems = append(problems, fromError(Failed, err))
 	} else if fault := t.TrackingFault(); fault != nil {
 		problems = append(problems, fromError(Warned, fault))

@@ -8,6 +8,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
 	"github.com/outbox-relay/outbox-relay/internal/config"
 	"github.com/outbox-relay/outbox-relay/internal/event"
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
@@ -95,7 +96,7 @@ func (f *footprint) surveyStream(ctx context.Context, conn *pgx.Conn, cfg *confi
 	switch slot, err := replication.ReadSlot(ctx, conn, name); {
 	case err != nil:
 		return err
-	case slot.CheckKind() == nil && f.row.OwnsSlot(name) && f.successor == "":
+	case slot.CheckKind() == nil && f.row != nil && f.row.OwnsSlot(name) && f.successor == "":
 		f.slot = slot
 	case slot.Exists:
 		f.othersSlot = name
@@ -130,7 +131,7 @@ func (f footprint) objection(ctx context.Context, conn *pgx.Conn, cfg *config.Co
 			"mend the cause that `outbox-relay parked list` gives and run the relay until they are sent",
 		}
 	case f.row == nil && f.guarded && len(f.others) == 0:
-		o.cause, err = f.unsentRows(ctx, conn, table.Everything)
+		o.cause, err = f.unsentRows(ctx, conn, checkpoint.Everything)
 	case f.row == nil:
 	case f.table == nil:
 		o = objection{
@@ -159,10 +160,10 @@ func (f footprint) objection(ctx context.Context, conn *pgx.Conn, cfg *config.Co
 }
 
 func (f footprint) unsentInTable(ctx context.Context, conn *pgx.Conn) (objection, error) {
-	switch err := f.table.CheckRemoved(ctx, conn, f.row.Name, f.row.Snapshot); {
-	case errors.Is(err, table.ErrRemoved):
-		return objection{err.Error(), atGap}, nil
-	case err != nil:
+	err := f.table.CheckRemoved(ctx, conn, f.row.Name, f.row.Snapshot)
+	if gap, found := errors.AsType[checkpoint.Gap](err); found {
+		return objection{gap.Cause, atGap}, nil
+	} else if err != nil {
 		return objection{}, store.Explain(err, "read the receipts")
 	}
 	cause, err := f.unsentRows(ctx, conn, "NOT "+f.table.SentSQL(f.row.Snapshot, f.row.HighSeq))
@@ -170,7 +171,7 @@ func (f footprint) unsentInTable(ctx context.Context, conn *pgx.Conn) (objection
 }
 
 func (f footprint) slotInStep() bool {
-	return f.row.LSN != 0 && f.slot.Exists && !f.slot.Invalid && f.slot.Confirmed <= f.row.LSN && f.fingerprint == f.row.Fingerprint
+	return f.row.Phase.UsesSlot() && f.slot.Exists && !f.slot.Invalid && f.slot.Confirmed <= f.row.LSN && f.fingerprint == f.row.Fingerprint
 }
 
 func (f footprint) unsentRows(ctx context.Context, conn *pgx.Conn, condition string) (string, error) {

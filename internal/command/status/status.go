@@ -10,9 +10,10 @@ import (
 
 	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
 	"github.com/outbox-relay/outbox-relay/internal/config"
+	"github.com/outbox-relay/outbox-relay/internal/event"
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
 	"github.com/outbox-relay/outbox-relay/internal/postgres/store"
-	"github.com/outbox-relay/outbox-relay/internal/relay"
+	"github.com/outbox-relay/outbox-relay/internal/relay/preflight"
 	"github.com/outbox-relay/outbox-relay/internal/replication"
 	"github.com/outbox-relay/outbox-relay/internal/sink/park"
 	"github.com/outbox-relay/outbox-relay/internal/table"
@@ -46,6 +47,7 @@ type gathering struct {
 	cfg    *config.Config
 	server postgres.Server
 	table  *table.Table
+	setup  checkpoint.Setup
 	// row is nil before the relay's first start.
 	row *store.Checkpoint
 }
@@ -53,6 +55,7 @@ type gathering struct {
 // Gather makes the report on a session that is open.
 func Gather(ctx context.Context, db postgres.Querier, cfg *config.Config, server postgres.Server, t *table.Table) (*Report, error) {
 	g := gathering{Report: &Report{Name: cfg.Name, Table: t.Name.String(), Tracked: t.Tracked}, db: db, cfg: cfg, server: server, table: t}
+	g.setup = preflight.Setup(cfg, server, t)
 	if fault := t.TrackingFault(); fault != nil {
 		g.TrackingFault = fault.Error()
 	}
@@ -69,37 +72,38 @@ func Gather(ctx context.Context, db postgres.Querier, cfg *config.Config, server
 	return g.Report, nil
 }
 
-// readCheckpoint believes in a gap only if the row has not moved meanwhile: a leader's slot soon passes a row read earlier.
+// readCheckpoint asks the state machine whether a relay that started now would stop at a gap.
+// It believes in one only if the row has not moved meanwhile: a leader's slot soon passes a row read earlier.
 func (g *gathering) readCheckpoint(ctx context.Context) error {
 	if installed, err := store.Installed(ctx, g.db); !installed || err != nil {
 		return err
 	}
-	var suspected *relay.Gap
-	for {
+	for suspected := (checkpoint.Gap{}); ; {
 		row, err := store.Load(ctx, g.db, g.cfg.Name)
 		if row == nil || err != nil {
 			return err
 		}
-		if suspected != nil && row.UpdatedAt.Equal(g.row.UpdatedAt) {
-			g.setGap(suspected)
+		if suspected.Exists() && (row.UpdatedAt.Equal(g.row.UpdatedAt) || row.Gap == suspected) {
+			g.Gap, g.GapKind = suspected.Error(), suspected.Kind
 			return nil
 		}
 		g.row = row
-		gap, healable, err := relay.FindGap(ctx, g.db, g.cfg, g.server, g.table, row)
-		if gap == nil || healable || err != nil {
-			if row.GapKind.InStream() {
-				g.setGap(relay.StoredGap(row))
-			}
+		survey, err := preflight.Survey(ctx, g.db, g.cfg, g.server, g.table, row.State)
+		if err != nil {
 			return err
 		}
-		suspected = gap
+		elected := checkpoint.Step(row.State, g.setup, checkpoint.Elected{Survey: survey})
+		if event.IsMistake(elected.Err) {
+			return elected.Err
+		}
+		if suspected = elected.State.Gap; !suspected.Exists() {
+			return nil
+		}
 	}
 }
 
-func (g *gathering) setGap(gap *relay.Gap) { g.Gap, g.GapKind = gap.Error(), gap.Kind }
-
 func (g *gathering) checkName(ctx context.Context) error {
-	return relay.CheckName(ctx, g.db, g.table, g.row, g.Led)
+	return preflight.CheckName(ctx, g.db, g.table, g.row, g.Led)
 }
 
 func (g *gathering) readLeader(ctx context.Context) (err error) {
@@ -107,7 +111,7 @@ func (g *gathering) readLeader(ctx context.Context) (err error) {
 		g.Leader, g.Mode, g.Reason, g.Detail, g.StoredAt = g.row.Leader, g.row.Mode, g.row.Reason, g.row.Detail, g.row.UpdatedAt
 	}
 	if g.Gap != "" {
-		g.Mode, g.Reason, g.Detail = telemetry.ModeStopped, relay.ReasonGap, ""
+		g.Mode, g.Reason, g.Detail = telemetry.ModeStopped, checkpoint.ReasonGap, ""
 	}
 	return err
 }
@@ -148,7 +152,7 @@ func (g *gathering) confirmed() checkpoint.Snapshot {
 	case !g.table.Tracked:
 	case row == nil && g.table.MadeByInit:
 		return checkpoint.Origin()
-	case row != nil && row.Backfill == "" && row.SystemID == g.server.SystemID && row.Table == g.table.OID:
+	case row != nil && row.Describes(g.setup):
 		return row.Snapshot
 	}
 	return checkpoint.Snapshot{}
@@ -156,11 +160,11 @@ func (g *gathering) confirmed() checkpoint.Snapshot {
 
 func (g *gathering) readSlot(ctx context.Context) error {
 	slot, err := replication.ReadSlot(ctx, g.db, g.cfg.Postgres.Slot)
-	if !slot.Exists || slot.Foreign || g.row != nil && !g.row.OwnsSlot(slot.Name) {
+	if !slot.IsLocal() || g.row != nil && !g.row.OwnsSlot(slot.Name) {
 		return err
 	}
 	g.Slot = &Slot{Name: slot.Name, Active: slot.ActivePID != 0, Invalid: slot.Invalid, Lag: config.Size(slot.Lag), Retained: config.Size(slot.Retained)}
-	if budget := relay.Budget(g.cfg, g.table); budget >= 0 {
+	if budget := g.setup.Budget(); budget >= 0 {
 		g.Slot.Budget = config.Size(budget)
 	}
 	g.Slot.Cap = config.Size(slot.Cap)

@@ -1,5 +1,5 @@
 // Package store keeps the relay's state in the schema outbox_relay: its version (schema.go) and the checkpoint row
-// (checkpoint.go, guards.go). The leader writes them on the session that holds its lock (session.go).
+// (checkpoint.go, save.go). The leader writes them on the session that holds its lock (session.go).
 package store
 
 import (

@@ -14,7 +14,6 @@ CREATE TABLE outbox_relay.checkpoint (
     snapshot       pg_snapshot,
     high_seq       bigint NOT NULL,
     -- A scan under way: the rows in scan_to and not in snapshot, confirmed up to seq scan_progress.
-    -- In the backfill of a plain table, scan_progress is the number of rows that were listed.
     scan_to        pg_snapshot,
     scan_high_seq  bigint NOT NULL,
     scan_progress  bigint,

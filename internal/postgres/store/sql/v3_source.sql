@@ -14,3 +14,8 @@ WHERE reason IN ('tracking_lost', 'rows_removed') OR reason = 'slot_unreadable' 
 
 -- What the positions assume of the database, the table, its columns and its sequence. An empty one takes what it finds.
 ALTER TABLE outbox_relay.checkpoint ADD layout jsonb NOT NULL DEFAULT '{}';
+
+-- Where the unsent events are; internal/checkpoint lists the phases. NULL: a relay of version 2 wrote the row, and its positions tell.
+ALTER TABLE outbox_relay.checkpoint ADD phase text;
+-- How many rows met the backfill's condition where the slot begins, if they were counted.
+ALTER TABLE outbox_relay.checkpoint ADD backfill_rows bigint;

@@ -1,0 +1,100 @@
+package relay
+
+import (
+	"context"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
+	"github.com/outbox-relay/outbox-relay/internal/config"
+	"github.com/outbox-relay/outbox-relay/internal/postgres"
+	"github.com/outbox-relay/outbox-relay/internal/postgres/store"
+	"github.com/outbox-relay/outbox-relay/internal/relay/preflight"
+	"github.com/outbox-relay/outbox-relay/internal/replication"
+	"github.com/outbox-relay/outbox-relay/internal/sink/park"
+	"github.com/outbox-relay/outbox-relay/internal/table"
+	"github.com/outbox-relay/outbox-relay/internal/telemetry"
+)
+
+// database is a term's view of Postgres: the session that holds the lock, and what it found at the start.
+type database struct {
+	cfg     *config.Config
+	metrics *telemetry.State
+	session *store.Session
+	// stopping ends when the term should wind down in good order.
+	stopping context.Context
+
+	server      postgres.Server
+	table       *table.Table
+	publication replication.Publication
+	setup       checkpoint.Setup
+
+	// reader belongs to the goroutine that does the phase's work.
+	reader *table.Reader
+}
+
+// inspect learns the server and the table, and checks the config against them.
+func (d *database) inspect(ctx context.Context, catchUp bool) error {
+	return d.session.Do(ctx, func(ctx context.Context, conn *pgx.Conn) (err error) {
+		if d.server, err = postgres.DescribeServer(ctx, conn); err != nil {
+			return err
+		}
+		if d.table, err = table.Describe(ctx, conn, d.cfg); err != nil {
+			return err
+		}
+		if _, err = d.table.Router(); err != nil {
+			return err
+		}
+		d.metrics.SetTrackingBroken(d.table.TrackingFault() != nil)
+		d.publication, d.setup = replication.NewPublication(d.cfg, d.server), preflight.Setup(d.cfg, d.server, d.table)
+		d.setup.CatchUp = catchUp
+		if err := preflight.CheckMode(d.cfg, d.server, d.table); err != nil && (catchUp || !d.lostTracking(ctx, conn)) {
+			return err
+		}
+		if err := store.Install(ctx, conn); err != nil {
+			return err
+		}
+		return park.CheckMapping(ctx, conn, park.NewMapper(d.cfg, d.table))
+	})
+}
+
+// lostTracking reports whether the table is plain by accident. That is a gap to record, and not a mistake in the config.
+func (d *database) lostTracking(ctx context.Context, conn *pgx.Conn) bool {
+	row, err := store.Load(ctx, conn, d.cfg.Name)
+	return err == nil && row != nil && !d.table.Tracked && row.Phase.UsesSnapshot() && !row.Phase.UsesSlot()
+}
+
+// checkName reads the row afresh, as a standby has none.
+func (d *database) checkName(ctx context.Context, ledByOther bool) error {
+	return d.session.Do(ctx, func(ctx context.Context, conn *pgx.Conn) error {
+		row, err := store.Load(ctx, conn, d.cfg.Name)
+		if err != nil {
+			return err
+		}
+		return preflight.CheckName(ctx, conn, d.table, row, ledByOther)
+	})
+}
+
+func (d *database) readSlot(ctx context.Context, name string) (replication.Slot, error) {
+	return store.Query(ctx, d.session, func(ctx context.Context, db postgres.Querier) (replication.Slot, error) {
+		return replication.ReadSlot(ctx, db, name)
+	})
+}
+
+func (d *database) fingerprint(ctx context.Context) (string, error) {
+	return store.Query(ctx, d.session, d.publication.Fingerprint)
+}
+
+func (d *database) openReader(ctx context.Context) (reader *table.Reader, err error) {
+	if d.reader == nil {
+		d.reader, err = table.OpenReader(ctx, d.cfg, d.table)
+	}
+	return d.reader, err
+}
+
+func (d *database) closeReader() {
+	if d.reader != nil {
+		d.reader.Close()
+		d.reader = nil
+	}
+}

@@ -1,0 +1,68 @@
+package relay
+
+import (
+	"errors"
+	"log/slog"
+	"time"
+
+	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
+	"github.com/outbox-relay/outbox-relay/internal/kafka/broker"
+	"github.com/outbox-relay/outbox-relay/internal/postgres"
+	"github.com/outbox-relay/outbox-relay/internal/retry"
+	"github.com/outbox-relay/outbox-relay/internal/telemetry"
+)
+
+// health tells operators of a run of failed terms, and paces the retries.
+type health struct {
+	metrics *telemetry.State
+	trouble retry.Trouble
+	backoff retry.Backoff
+	// atGap lasts from a gap until a term gets past it.
+	atGap bool
+}
+
+func newHealth(metrics *telemetry.State) *health {
+	return &health{metrics: metrics, backoff: retry.Backoff{Min: 50 * time.Millisecond, Max: 5 * time.Second}}
+}
+
+// working notes that the term has got somewhere, so that a later failure starts a new run of them.
+func (h *health) working() {
+	h.atGap = false
+	h.backoff.Reset()
+	h.trouble.Cleared("relaying again")
+}
+
+func (h *health) failed(err error) {
+	var gap checkpoint.Gap
+	gap, h.atGap = errors.AsType[checkpoint.Gap](err)
+	if h.atGap {
+		h.metrics.SetMode(telemetry.ModeStopped, checkpoint.ReasonGap)
+	} else {
+		h.metrics.SetMode(telemetry.ModeConnecting, "")
+	}
+	switch {
+	case gap.Kind == checkpoint.GapOlderShape:
+		h.trouble.Failed(slog.LevelError, "stopped at rows that the config cannot map", err)
+	case h.atGap:
+		h.trouble.Failed(slog.LevelError, "stopped at a gap: events may be missing", err)
+	case errors.Is(err, postgres.ErrAuthentication) || errors.Is(err, broker.ErrAuthentication):
+		h.trouble.Failed(slog.LevelError, "authentication failed; retrying", err)
+	default:
+		h.trouble.Failed(slog.LevelWarn, "relaying was interrupted; retrying", err)
+	}
+}
+
+// standingBy notes that another replica has held the lock for so long.
+func (h *health) standingBy(waited time.Duration) {
+	// Replicas at a gap take turns to look at it, and none of them is a standby.
+	if h.atGap && waited < time.Second {
+		return
+	}
+	if waited == 0 || h.atGap {
+		slog.Info("another replica leads; standing by")
+	}
+	h.atGap = false
+	h.metrics.SetMode(telemetry.ModeStandby, "")
+	h.metrics.UnsentSince(time.Now())
+	h.backoff.Reset()
+}

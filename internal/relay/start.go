@@ -1,0 +1,154 @@
+package relay
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+
+	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
+	"github.com/outbox-relay/outbox-relay/internal/postgres"
+	"github.com/outbox-relay/outbox-relay/internal/postgres/store"
+	"github.com/outbox-relay/outbox-relay/internal/relay/preflight"
+	"github.com/outbox-relay/outbox-relay/internal/replication"
+	"github.com/outbox-relay/outbox-relay/internal/sink/delivery"
+	"github.com/outbox-relay/outbox-relay/internal/table"
+)
+
+// starter brings the checkpoint into order at the start of a term. It needs no Kafka.
+type starter struct {
+	db         *database
+	checkpoint *checkpointer
+	slots      *slotManager
+	watcher    *watcher
+	kafka      *delivery.Delivery
+	// recovery is nil unless an operator has decided to go past a gap. It gathers what they should know of that.
+	recovery *Recovery
+	// leftOut is the condition on the rows that the term has begun without, if it has.
+	leftOut string
+}
+
+func (s *starter) run(ctx context.Context) error {
+	err := s.load(ctx)
+	if err == nil && s.recovery == nil {
+		err = s.claimName(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	state := s.checkpoint.get().State
+	survey, err := store.Query(ctx, s.db.session, func(ctx context.Context, db postgres.Querier) (checkpoint.Survey, error) {
+		return preflight.Survey(ctx, db, s.db.cfg, s.db.server, s.db.table, state)
+	})
+	switch {
+	case err != nil:
+		return err
+	case s.recovery == nil:
+		return s.observe(ctx, checkpoint.Elected{Survey: survey})
+	}
+	if gap, err := state.GapToRecover(s.db.setup, survey); err == nil {
+		s.recovery.Gap = gap.Cause
+	}
+	return s.observe(ctx, checkpoint.Recovered{Survey: survey, Backfill: s.recovery.backfill})
+}
+
+// load reads the row, and gives the metrics what is known before any event moves.
+func (s *starter) load(ctx context.Context) error {
+	err := s.checkpoint.load(ctx)
+	row := s.checkpoint.get()
+	if err != nil || row.Phase == checkpoint.New {
+		return err
+	}
+	if err := checkFormerSlot(ctx, s.db, row.State); err != nil {
+		return err
+	}
+	s.db.metrics.UnsentSince(row.UnsentSince())
+	if _, err := s.slots.read(ctx); err != nil {
+		return err
+	}
+	if err := s.watcher.measureBacklog(ctx); err != nil {
+		return err
+	}
+	return s.kafka.ShowParked(ctx, s.db.session)
+}
+
+// claimName checks that the row is this relay's. With no row, it takes over that of the relay's former name, if it had one.
+func (s *starter) claimName(ctx context.Context) error {
+	if s.checkpoint.get().Phase == checkpoint.New {
+		if inherited, err := inherit(ctx, s.db); err != nil || !inherited {
+			return err
+		}
+		if err := s.load(ctx); err != nil {
+			return err
+		}
+		slot, err := s.slots.read(ctx)
+		if err == nil {
+			err = s.observe(ctx, checkpoint.Inherited{Slot: slot.Slot})
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return s.db.checkName(ctx, false)
+}
+
+func (s *starter) observe(ctx context.Context, observation checkpoint.Observation) error {
+	return s.checkpoint.observe(ctx, observation, s.perform)
+}
+
+func (s *starter) perform(ctx context.Context, action checkpoint.Action) (err error) {
+	switch action := action.(type) {
+	case checkpoint.Begin:
+		return s.begin(ctx, action)
+	case checkpoint.ProbeSlot:
+		readable, err := s.slots.probe(ctx)
+		if action.Recovered.SlotReadable = &readable; err != nil {
+			return err
+		}
+		return s.observe(ctx, action.Recovered)
+	case checkpoint.WaiveRemoved:
+		return waiveRemoved(ctx, s.db)
+	case checkpoint.Renumber:
+		s.recovery.OrderGuessed, err = !s.db.table.TimesStatements(), renumber(ctx, s.db, action.Unsound)
+		return cmp.Or(err, s.checkpoint.load(ctx))
+	case checkpoint.Relabel:
+		guessed, err := relabel(ctx, s.db)
+		s.recovery.OrderGuessed = guessed && s.recovery.backfill
+		return cmp.Or(err, s.checkpoint.load(ctx))
+	default:
+		return s.slots.perform(ctx, action)
+	}
+}
+
+func (s *starter) begin(ctx context.Context, begin checkpoint.Begin) (err error) {
+	former, began := s.checkpoint.get().State, checkpoint.Began{Begin: begin}
+	if began.Backfill, err = owedSQL(ctx, s.db, former, begin.Owes); err != nil {
+		return err
+	}
+	if s.leftOut, err = locate(ctx, s.db, &began); err != nil {
+		return err
+	}
+	if s.recovery != nil {
+		s.recovery.OrderGuessed = s.recovery.OrderGuessed || begin.Owes == checkpoint.OwesEverything && !s.db.table.HoldsOrder()
+		s.recovery.MayStopAgain = begin.From == checkpoint.FromSlot && !replication.SamePublication(former.Fingerprint, began.Fingerprint)
+	}
+	return s.observe(ctx, began)
+}
+
+// countLeftOut logs how many rows a start has left out. That reads the whole table, so delivery does not wait for it.
+func (s *starter) countLeftOut(ctx context.Context) error {
+	if s.leftOut == "" || s.recovery != nil {
+		return nil
+	}
+	var count int64
+	reader, err := table.OpenReader(ctx, s.db.cfg, s.db.table)
+	if err == nil {
+		defer reader.Close()
+		count, err = reader.Count(ctx, s.leftOut)
+	}
+	if err == nil {
+		slog.Info("left out rows from before the first start, as the config asks", "rows", count)
+	} else if ctx.Err() == nil {
+		slog.Warn("could not count the rows from before the first start that are left out", "error", err)
+	}
+	return nil
+}

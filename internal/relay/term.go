@@ -1,0 +1,144 @@
+package relay
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+
+	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
+	"github.com/outbox-relay/outbox-relay/internal/config"
+	"github.com/outbox-relay/outbox-relay/internal/postgres/store"
+	"github.com/outbox-relay/outbox-relay/internal/replication"
+	"github.com/outbox-relay/outbox-relay/internal/retry"
+	"github.com/outbox-relay/outbox-relay/internal/sink/delivery"
+	"github.com/outbox-relay/outbox-relay/internal/table/retention"
+	"github.com/outbox-relay/outbox-relay/internal/telemetry"
+)
+
+// stopGrace is how long an orderly stop may take to finish the transaction under way and flush.
+const stopGrace = 10 * time.Second
+
+var errStopOverdue = errors.New("the time for an orderly stop has run out")
+
+// term is one spell as leader. When anything but Kafka fails, all of it is discarded.
+type term struct {
+	db         *database
+	checkpoint *checkpointer
+	slots      *slotManager
+	backfiller *backfiller
+	health     *health
+	// stop ends db.stopping.
+	stop context.CancelFunc
+	// out is nil until the sink is open.
+	out *delivery.Publisher
+}
+
+// runTerm takes the lock and relays, after going past a gap if recovery is set. It returns how many events it has published,
+// and no error after an orderly stop.
+func runTerm(ctx context.Context, cfg *config.Config, health *health, kafka *delivery.Delivery, recovery *Recovery) (events uint64, err error) {
+	stopping, stop := context.WithCancel(ctx)
+	defer stop()
+	db := &database{cfg: cfg, metrics: health.metrics, stopping: stopping}
+	if db.session, err = store.Open(ctx, cfg); err != nil {
+		return 0, err
+	}
+	defer db.session.Close()
+	// A restart would not cure a long wait in Postgres, so that counts as a sign of life.
+	db.session.OnWait(func(what string) {
+		db.metrics.Beat()
+		db.metrics.SetWaiting(telemetry.OnSession, what)
+	})
+	if err := awaitLock(ctx, db, health, recovery != nil); err != nil {
+		return 0, err
+	}
+	db.metrics.SetLeader(true)
+	defer db.metrics.SetLeader(false)
+	defer db.closeReader()
+	if fault := db.table.TrackingFault(); fault != nil && !health.atGap && recovery == nil {
+		slog.Warn("the table's tracking needs repair", "error", fault)
+	}
+
+	ctx, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
+	defer cancel(nil)
+	context.AfterFunc(stopping, func() { time.AfterFunc(stopGrace, func() { cancel(errStopOverdue) }) })
+	t := &term{db: db, checkpoint: &checkpointer{db: db}, health: health, stop: stop}
+	t.slots = &slotManager{db: db, checkpoint: t.checkpoint}
+	t.backfiller = &backfiller{db: db, checkpoint: t.checkpoint}
+	if err = t.lead(ctx, kafka, recovery); t.out != nil {
+		events = t.out.Taken()
+	}
+	return events, err
+}
+
+func (t *term) lead(ctx context.Context, kafka *delivery.Delivery, recovery *Recovery) error {
+	watcher := &watcher{db: t.db, checkpoint: t.checkpoint, slots: t.slots, stop: t.stop}
+	starter := &starter{db: t.db, checkpoint: t.checkpoint, slots: t.slots, watcher: watcher, kafka: kafka, recovery: recovery}
+	if err := retry.WithBackground(ctx, starter.run, watcher.keepLock); err != nil {
+		return err
+	}
+	return retry.WithBackground(ctx, func(ctx context.Context) error {
+		// A plain table's events are safe only once its slot exists, so that does not wait for Kafka.
+		if t.checkpoint.get().Phase == checkpoint.AwaitingSlot {
+			if err := t.workOnce(ctx); err != nil {
+				return err
+			}
+		}
+		return kafka.Run(ctx, delivery.Leader{Session: t.db.session, Table: t.db.table, Stopping: t.db.stopping, Failed: t.health.failed}, t.work)
+	}, watcher.run, t.retain, starter.countLeftOut)
+}
+
+func (t *term) work(ctx context.Context, out *delivery.Publisher) (err error) {
+	t.out = out
+	out.AwaitStandby(t.db.server.SynchronousStandbys != "")
+	for err == nil && t.db.stopping.Err() == nil {
+		err = t.workOnce(ctx)
+	}
+	return err
+}
+
+// workOnce does what the phase calls for. If that fails, the state machine says whether the term goes on.
+func (t *term) workOnce(ctx context.Context) error {
+	err := t.checkpoint.observe(ctx, checkpoint.Idle{}, t.perform)
+	if err == nil || ctx.Err() != nil {
+		return err
+	}
+	failed := checkpoint.Failed{Err: err, Refused: errors.Is(err, replication.ErrRefused) || errors.Is(err, replication.ErrSlotInUse)}
+	if _, isGap := errors.AsType[checkpoint.Gap](err); isGap {
+		same, _ := store.Query(ctx, t.db.session, t.db.table.Unchanged)
+		failed.TableChanged = !same
+	}
+	return t.checkpoint.note(ctx, failed)
+}
+
+func (t *term) perform(ctx context.Context, action checkpoint.Action) error {
+	streamer := &streamer{db: t.db, checkpoint: t.checkpoint, slots: t.slots, health: t.health, out: t.out}
+	switch action := action.(type) {
+	case checkpoint.AttachSlot:
+		return t.slots.attach(ctx, t.backfiller.listAt)
+	case checkpoint.Drain:
+		return streamer.drain(ctx)
+	case checkpoint.Backfill:
+		return t.backfiller.run(ctx, t.out)
+	case checkpoint.Stream:
+		return streamer.run(ctx)
+	case checkpoint.Poll:
+		if action.Once {
+			defer t.stop()
+		}
+		return (&poller{db: t.db, checkpoint: t.checkpoint, slots: t.slots, health: t.health}).run(ctx, t.out, action)
+	case checkpoint.EndTerm:
+		t.stop()
+		return nil
+	default:
+		return t.slots.perform(ctx, action)
+	}
+}
+
+// retain never fails, so that retention cannot disturb delivery. It rests while the tracking is broken.
+func (t *term) retain(ctx context.Context) error {
+	if !t.db.setup.CatchUp && t.db.table.Tracked && t.db.table.Indexed {
+		retention.Run(ctx, t.db.cfg, t.db.table, t.db.metrics.Expired)
+	}
+	return nil
+}
