@@ -32,10 +32,19 @@ func (r *Reader) CheckOrder(ctx context.Context, from, to checkpoint.Snapshot, h
 
 // rewoundSQL selects whether the sequence was set back among the rows between two snapshots, and a bound on their seq.
 // If it was, one of them is above highSeq or, once the sequence has caught up, two have one number.
-// A highSeq of zero says nothing: the sequence has handed out no number since it was set.
+// A highSeq of zero says that the sequence has just been set, but not from where, so then any sign of disorder counts.
 func (t *Table) rewoundSQL(from, to checkpoint.Snapshot, highSeq int64) string {
-	return fmt.Sprintf(`SELECT (max(seq) > nullif(%[2]d, 0) OR count(DISTINCT seq) < count(*)) IS TRUE, greatest(max(seq), %[2]d)
-		FROM (%[1]s OFFSET 0) keys`, betweenSQL(t.keysSQL(), from, to), highSeq)
+	rewound := fmt.Sprintf("max(seq) > %d", highSeq)
+	if highSeq == 0 {
+		rewound = t.disorderSQL(from, to)
+	}
+	return fmt.Sprintf("SELECT (%s OR count(DISTINCT seq) < count(*)) IS TRUE, greatest(max(seq), %d) FROM (%s OFFSET 0) keys",
+		rewound, highSeq, betweenSQL(t.keysSQL(), from, to))
+}
+
+// disorderSQL holds if seq and txid give the rows between two snapshots different orders. Writers that overlap cause that too.
+func (t *Table) disorderSQL(from, to checkpoint.Snapshot) string {
+	return "EXISTS (SELECT FROM (SELECT seq < lag(seq) OVER (ORDER BY txid, seq) AS falls FROM (" + betweenSQL(t.keysSQL(), from, to) + ") keys) steps WHERE falls)"
 }
 
 // TimesStatements reports whether created_at gives the order of the rows. The time of the statement comes after

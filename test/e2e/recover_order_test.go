@@ -42,14 +42,22 @@ func TestRowsThatAreTouchedAfterARestoreWithoutTheSequenceArrive(t *testing.T) {
 
 func TestAcceptingALossKeepsTheBackfillUnderWay(t *testing.T) {
 	t.Parallel()
-	f := setup(t)
-	f.db.Exec("ALTER TABLE outbox ADD seq serial")
-	f.config["source.backfill"] = "all"
-	f.insert(3, "order-1")
-	f.interrupt("lsn IS NOT NULL")
-	f.db.Exec("ALTER PUBLICATION " + f.name + " OWNER TO " + f.db.NewRole("SUPERUSER"))
-	f.mustRun("recover", "--accept-loss")
-	f.assertDeliveredOnce()
+	for name, harm := range map[string]func(*fixture){
+		"slot kept": func(f *fixture) { f.db.Exec("ALTER PUBLICATION " + f.name + " OWNER TO " + f.db.NewRole("SUPERUSER")) },
+		"slot gone": (*fixture).dropSlot,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			f := setup(t)
+			f.db.Exec("ALTER TABLE outbox ADD seq serial")
+			f.config["source.backfill"] = "all"
+			f.insert(3, "order-1")
+			f.interrupt("lsn IS NOT NULL")
+			harm(f)
+			f.mustRun("recover", "--accept-loss")
+			f.assertDeliveredOnce()
+		})
+	}
 }
 
 func TestAnInterruptedBackfillLeavesLaterRowsToTheSlot(t *testing.T) {
@@ -62,7 +70,7 @@ func TestAnInterruptedBackfillLeavesLaterRowsToTheSlot(t *testing.T) {
 			if old := f.insert(1, "order-1"); backfill == "none" {
 				f.forget(old...)
 			}
-			f.interrupt("scan_progress IS NOT NULL OR lsn IS NOT NULL AND backfill IS NULL")
+			f.interrupt("backfill_rows IS NOT NULL OR lsn IS NOT NULL AND backfill IS NULL")
 			f.db.Exec("DELETE FROM outbox WHERE id = $1", f.insert(1, "order-2")[0])
 			f.insert(1, "order-2")
 			f.start()
@@ -76,7 +84,7 @@ func TestAnInterruptedBackfillKeepsARowThatIsUpdated(t *testing.T) {
 	f := setup(t)
 	f.config["source.backfill"] = "all"
 	f.insert(1, "order-1", "order-2")
-	f.interrupt("scan_progress IS NOT NULL")
+	f.interrupt("backfill_rows IS NOT NULL")
 	f.db.Exec("UPDATE outbox SET type = 'Moved' WHERE aggregateid = 'order-1'")
 	f.start()
 	f.assertDeliveredOnce()
@@ -181,6 +189,22 @@ func TestAReplacedTablesEventsComeBeforeTheBackfill(t *testing.T) {
 			f.assertDelivered()
 		})
 	}
+}
+
+func TestAReplacedTablesEventsComeFirstEvenIfItsSuccessorWasFilledBefore(t *testing.T) {
+	t.Parallel()
+	f := setup(t)
+	f.db.Exec("ALTER TABLE outbox ADD seq serial")
+	f.db.Exec("CREATE PUBLICATION " + f.name + " FOR ALL TABLES WITH (publish = 'insert')")
+	f.start().Stop()
+	f.insert(1, "order-1")
+	f.db.Exec("CREATE TABLE next (LIKE outbox INCLUDING ALL); INSERT INTO next SELECT * FROM outbox")
+	f.insert(2, "order-1")
+	f.db.Exec("ALTER TABLE outbox RENAME TO former; ALTER TABLE next RENAME TO outbox")
+	f.insert(2, "order-1")
+	f.mustRun("recover", "--backfill")
+	f.start()
+	f.assertDelivered()
 }
 
 func TestOldRowsThatAnOpenTransactionUpdatesStayLeftOut(t *testing.T) {

@@ -34,6 +34,7 @@ func TestASequenceThatBreaksTheOrderIsNoticed(t *testing.T) {
 		"restarted":              {"ALTER SEQUENCE outbox_seq_seq RESTART", "", "was altered", 2},
 		"set back":               {"SELECT setval('outbox_seq_seq', 1)", "", "was set back", 2},
 		"set back and caught up": {"SELECT setval('outbox_seq_seq', 1)", "", "was set back", 8},
+		"set back and forward":   {"SELECT setval('outbox_seq_seq', 1)", "SELECT setval('outbox_seq_seq', 7, false)", "was set back", 2},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -50,6 +51,25 @@ func TestASequenceThatBreaksTheOrderIsNoticed(t *testing.T) {
 			f.db.Exec("DELETE FROM outbox")
 		})
 	}
+}
+
+func TestACacheThatAMigrationUndoesAfterTakingALockIsNoticed(t *testing.T) {
+	t.Parallel()
+	f := setupPolling(t)
+	f.track()
+	f.db.Exec("CREATE TABLE migrations (version int)")
+	f.insert(2, "order-1")
+	f.relayAllAndStop()
+	f.db.Exec("ALTER SEQUENCE outbox_seq_seq CACHE 20")
+	// The lock gives the migration a lower transaction id than those of the rows.
+	migration := f.db.Begin()
+	_, err := migration.Exec(t.Context(), "LOCK TABLE migrations")
+	bed.Must(t, err)
+	f.insertInTurn(6)
+	_, err = migration.Exec(t.Context(), "ALTER SEQUENCE outbox_seq_seq CACHE 1")
+	bed.Must(t, err)
+	bed.Must(t, migration.Commit(t.Context()))
+	f.assertStopsUntilRecover(f.launch(), "was altered")
 }
 
 func TestASequenceWithACacheStopsAPollingRelay(t *testing.T) {
