@@ -47,6 +47,7 @@ linters:
             - maps$
             - math$
             - math/
+            - reflect$
             - regexp$
             - slices$
             - strconv$
@@ -57,6 +58,45 @@ linters:
             - unsafe$
             - github.com/go-json-experiment/json/jsontext$
             - github.com/outbox-relay/outbox-relay/internal/event$
+        # Imports run one way: from the commands and the relay, to the stages, to the clients, to the pure packages.
+        commands:
+          files: ["**/internal/command/**"]
+          deny:
+            - {pkg: github.com/outbox-relay/outbox-relay/internal/relay$, desc: ask relay/preflight and the state machine}
+        below-commands:
+          files: ["**/internal/{relay,replication,table,sink,postgres,kafka,config,telemetry,retry}/**"]
+          deny:
+            - {pkg: github.com/outbox-relay/outbox-relay/internal/command, desc: only cmd imports a command}
+        below-relay:
+          files: ["**/internal/{replication,table,sink,postgres,kafka,config,telemetry,retry}/**"]
+          deny:
+            - {pkg: github.com/outbox-relay/outbox-relay/internal/relay, desc: only cmd and the commands import the relay}
+        sources:
+          files: ["**/internal/{replication,table}/**"]
+          deny:
+            - {pkg: github.com/outbox-relay/outbox-relay/internal/sink, desc: a source knows only its event.Output}
+            - {pkg: github.com/outbox-relay/outbox-relay/internal/kafka, desc: a source knows only its event.Output}
+        sink:
+          files: ["**/internal/sink/**"]
+          deny:
+            - {pkg: github.com/outbox-relay/outbox-relay/internal/replication, desc: the sink never calls back into the stream}
+        below-stages:
+          files: ["**/internal/{postgres,kafka,config,telemetry,retry}/**"]
+          deny:
+            - {pkg: github.com/outbox-relay/outbox-relay/internal/replication, desc: a client or a shared package knows no stage}
+            - {pkg: github.com/outbox-relay/outbox-relay/internal/table, desc: a client or a shared package knows no stage}
+            - {pkg: github.com/outbox-relay/outbox-relay/internal/sink, desc: a client or a shared package knows no stage}
+        kafka:
+          files: ["**/internal/kafka/**"]
+          deny:
+            - {pkg: github.com/outbox-relay/outbox-relay/internal/postgres, desc: the Kafka client knows nothing of outboxes}
+            - {pkg: github.com/outbox-relay/outbox-relay/internal/checkpoint, desc: the Kafka client knows nothing of outboxes}
+            - {pkg: github.com/outbox-relay/outbox-relay/internal/mapping, desc: the Kafka client knows nothing of outboxes}
+            - {pkg: github.com/outbox-relay/outbox-relay/internal/decode, desc: the Kafka client knows nothing of outboxes}
+        postgres:
+          files: ["**/internal/postgres/**"]
+          deny:
+            - {pkg: github.com/outbox-relay/outbox-relay/internal/kafka, desc: the clients know nothing of each other}
         independent:
           files: ["**/test/**/*.go", "!**/test/simulation/**"]
           deny:

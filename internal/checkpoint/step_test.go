@@ -1,0 +1,71 @@
+package checkpoint
+
+import (
+	"errors"
+	"reflect"
+	"testing"
+)
+
+var (
+	trackedSetup = Setup{Relay: "orders", Slot: "orders", Mode: ModeAuto, WALBudget: 1000, SystemID: 7, Table: Table{OID: 1, Tracked: true}}
+	soundSlot    = Slot{Name: "orders", Exists: true, Plugin: "pgoutput", Confirmed: 100}
+)
+
+func inPhase(phase Phase) State {
+	state := State{SlotState{SystemID: 7, Slot: "orders"}, TableState{Table: 1, Phase: phase, Guarded: true, ScanProgress: FromStart}}
+	if phase.UsesSlot() {
+		state.LSN, state.Fingerprint, state.SlotOwned = 100, "publication", true
+	}
+	if phase.UsesSnapshot() {
+		state.Snapshot = Snapshot{Xmax: 50}
+	}
+	return state
+}
+
+func surveyOf(slot Slot) Survey {
+	return Survey{Snapshot: Snapshot{Xmax: 60}, Slot: slot, Fingerprint: "publication"}
+}
+
+func TestStep(t *testing.T) {
+	gone, overBudget := Slot{Name: "orders"}, soundSlot
+	overBudget.Retained = 1001
+	refused := errors.New("refused")
+	for name, c := range map[string]struct {
+		from        Phase
+		observation Observation
+		to          Phase
+		gap         GapKind
+		write       Write
+		actions     []Action
+	}{
+		"a sound start stores nothing":           {Streaming, Elected{surveyOf(soundSlot)}, Streaming, NoGap, NoWrite, nil},
+		"a lost slot that has the only copy":     {Streaming, Elected{surveyOf(gone)}, Streaming, GapSlotGone, Always, nil},
+		"a lost slot that the table makes up":    {StreamingTracked, Elected{surveyOf(gone)}, Scanning, NoGap, Always, nil},
+		"the slot hears of a stored position":    {Streaming, Streamed{LSN: 200}, Streaming, NoGap, IfSamePublication, []Action{Acknowledge{200}}},
+		"and of none once it is given up":        {Scanning, Streamed{LSN: 200}, Scanning, NoGap, NoWrite, []Action{CloseStream{}}},
+		"the budget never takes the only copy":   {Streaming, SlotMeasured{overBudget}, Streaming, NoGap, NoWrite, nil},
+		"the budget takes a second copy":         {StreamingTracked, SlotMeasured{overBudget}, Scanning, NoGap, IfStillGuarded, []Action{CloseStream{}, DropSlot{}}},
+		"the budget spares another's slot":       {Scanning, SlotMeasured{overBudget}, Scanning, NoGap, NoWrite, nil},
+		"a refused stream falls back":            {StreamingTracked, Failed{Err: refused, Refused: true}, Scanning, NoGap, IfStillGuarded, nil},
+		"a slot that was dropped is not entered": {Scanning, SlotReady{LSN: 200, Frontier: Frontier{Snapshot: Snapshot{Xmax: 60}}}, Scanning, NoGap, IfStillGuarded, nil},
+		"recover reads the table where it can": {StreamingTracked, Recovered{Survey: surveyOf(gone), Backfill: true}, StreamingTracked, NoGap, NoWrite,
+			[]Action{WaiveRemoved{}, Begin{From: FromCheckpoint}}},
+		"recover owes every row where it cannot": {Streaming, Recovered{Survey: surveyOf(gone), Backfill: true}, Streaming, NoGap, NoWrite,
+			[]Action{WaiveRemoved{}, Begin{From: FromSnapshot, Owes: OwesEverything}}},
+	} {
+		got := Step(inPhase(c.from), trackedSetup, c.observation)
+		if got.State.Phase != c.to || got.State.Gap.Kind != c.gap || got.Write != c.write || !reflect.DeepEqual(got.Actions, c.actions) {
+			t.Errorf("%s: phase %q, gap %q, write %d, actions %#v", name, got.State.Phase, got.State.Gap.Kind, got.Write, got.Actions)
+		}
+	}
+}
+
+func TestOnlySomeGapsOutlastTheirSigns(t *testing.T) {
+	for kind, lasts := range map[GapKind]bool{GapTrackingLost: true, GapRowsRemoved: true, GapSequenceRewound: true, GapTableReplaced: false, GapColumnReplaced: false} {
+		state := inPhase(Scanning)
+		state.Gap = Gap{kind, "any words"}
+		if got := Step(state, trackedSetup, Elected{surveyOf(Slot{})}); got.State.Gap.Exists() != lasts || (got.Err != nil) != lasts {
+			t.Errorf("%s: gap %v, error %v", kind, got.State.Gap, got.Err)
+		}
+	}
+}
