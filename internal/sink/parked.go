@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -24,14 +23,14 @@ type parkedStore struct {
 	parkings atomic.Int64
 
 	// mu also keeps an insert from completing while the held keys are being replaced.
-	mu      sync.Mutex
+	mu      chanLock
 	summary parked.Summary
 	// These count the part of the summary that belongs to the open Kafka transaction.
 	uncommitted, uncommittedBytes int64
 }
 
 func newParkedStore(leader Leader) *parkedStore {
-	return &parkedStore{leader: leader, logRate: rate.NewLimiter(1, 100)}
+	return &parkedStore{mu: make(chanLock, 1), leader: leader, logRate: rate.NewLimiter(1, 100)}
 }
 
 // show brings the metrics up to date, and returns the summary.
@@ -158,3 +157,9 @@ func (p *parkedStore) reload(ctx context.Context, live *Sink) error {
 	}
 	return err
 }
+
+// chanLock is a mutex that may be held across I/O. Waiting for a sync.Mutex would stop the clock of testing/synctest.
+type chanLock chan struct{}
+
+func (l chanLock) Lock()   { l <- struct{}{} }
+func (l chanLock) Unlock() { <-l }

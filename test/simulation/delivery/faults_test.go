@@ -1,0 +1,294 @@
+package delivery
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// fault does some harm, and undoes what would last before it returns. It reports whether it found anything to harm.
+type fault struct {
+	name   string
+	strike func(strike) bool
+}
+
+var faults = []fault{
+	{"lost requests", risky(lostRequest)},
+	{"late requests", risky(lateRequest)},
+	{"lost answers", risky(lostAnswer)},
+	{"late answers", risky(lateAnswer)},
+	{"hang-ups", risky(hangUpBefore, hangUpAfter)},
+	{"a broker down", strike.brokerDown},
+	{"a quota", risky(throttled)},
+	{"a slow link", certain(slowLink)},
+	{"retriable refusals", risky(refusedForNow, failedAfterWrite)},
+	{"forgotten producers", risky(producerForgot)},
+	{"a limit on requests", certain(oversizedRequest)},
+	{"strict validation", certain(invalidRecord)},
+	{"a low max.message.bytes", strike.lowerMessageLimit},
+	{"a forbidden topic", strike.forbidTopic},
+	{"a missing topic", strike.missingTopic},
+	{"metadata that lacks a topic", strike.hideTopic},
+	{"leader moves", strike.moveLeaders},
+	{"a coordinator move", strike.moveCoordinator},
+	{"a busy coordinator", strike.busyCoordinator},
+	{"an added partition", strike.addPartition},
+	{"a crash", exclusively(strike.crashLeader)},
+	{"a takeover from a running leader", exclusively(strike.takeOver)},
+	{"a frozen leader", exclusively(strike.freezeLeader)},
+	{"a restore", exclusively(strike.restore)},
+	{"a failover that loses a parking", exclusively(strike.loseParking)},
+	{"a relay on a copy of the database", exclusively(strike.runOnCopy)},
+	{"slow parking", strike.slowParking},
+	{"a lagging standby", strike.lagStandby},
+	{"an operator's retry", strike.askForRetry},
+}
+
+// strike is one occurrence of a fault.
+type strike struct {
+	*episode
+	dice *dice
+}
+
+func (s strike) run(f fault) {
+	s.history.notef("FAULT begins: %s", f.name)
+	if f.strike(s) {
+		s.history.reach(f.name)
+	}
+	s.history.notef("FAULT ends: %s", f.name)
+}
+
+// last commits events into the fault, and lets up to longest pass.
+func (s strike) last(longest time.Duration, topics ...string) bool {
+	s.writer(s.dice).burst(append(topics, usualTopics...)...)
+	time.Sleep(between(s.dice, 0, longest))
+	return true
+}
+
+func (s strike) topic() string { return pick(s.dice, usualTopics...) }
+
+// risky makes mishaps befall some of the requests.
+func risky(mishaps ...mishap) func(strike) bool {
+	return func(s strike) bool {
+		kinds := pick(s.dice, nil, []kmsg.Key{kmsg.Produce}, []kmsg.Key{kmsg.Produce}, coordinatorRequests)
+		for _, m := range mishaps {
+			defer s.network.add(risk{mishap: m, oneIn: pick(s.dice, 1, 2, 4, 8), kinds: kinds})()
+		}
+		return s.last(20 * time.Second)
+	}
+}
+
+// certain makes a mishap befall every request that it can.
+func certain(m mishap) func(strike) bool {
+	return func(s strike) bool {
+		defer s.network.add(risk{mishap: m, oneIn: 1})()
+		return s.last(time.Minute)
+	}
+}
+
+func (s strike) brokerDown() bool {
+	broker := pick(s.dice, s.settings.kafka.Brokers...)
+	defer s.network.add(risk{mishap: unreachable, oneIn: 1, broker: broker})()
+	defer s.network.add(risk{mishap: hangUpBefore, oneIn: 1, broker: broker})()
+	return s.last(30 * time.Second)
+}
+
+func (s strike) lowerMessageLimit() bool {
+	topic := s.topic()
+	s.cluster.setMaxMessageBytes(topic, pick(s.dice, 4<<10, 30<<10, 100<<10))
+	defer s.cluster.setMaxMessageBytes(topic, 1<<20)
+	return s.last(40*time.Second, topic)
+}
+
+// forbidTopic takes away the right to write, and perhaps the right to describe.
+func (s strike) forbidTopic() bool {
+	kinds := []kmsg.Key{kmsg.Produce, kmsg.AddPartitionsToTxn}
+	if s.dice.oneIn(2) {
+		kinds = append(kinds, kmsg.Metadata)
+	}
+	return s.refuseTopic(kerr.TopicAuthorizationFailed, kinds...)
+}
+
+// hideTopic is what a broker shows that has just started, or is cut off from the controller.
+func (s strike) hideTopic() bool { return s.refuseTopic(kerr.UnknownTopicOrPartition, kmsg.Metadata) }
+
+func (s strike) refuseTopic(refusal *kerr.Error, kinds ...kmsg.Key) bool {
+	topic := s.topic()
+	handle := s.cluster.Fault(kfake.Fault{Keys: kinds, Topic: topic, Err: refusal, Count: -1})
+	defer handle.Remove()
+	return s.last(45*time.Second, topic) && handle.Hits() > 0
+}
+
+func (s strike) missingTopic() bool {
+	topic := fmt.Sprintf("new-%d", between(s.dice, 0, 1<<20))
+	s.last(45*time.Second, topic, topic)
+	// The relay may have created it.
+	if err := s.cluster.CreateTopic(topic, 2, nil); s.cluster.TopicInfo(topic) == nil {
+		s.cluster.must(errors.Join(err, errors.New("a topic was not created")))
+	}
+	return s.last(0, topic, topic)
+}
+
+func (s strike) moveLeaders() bool {
+	for range between(s.dice, 1, 6) {
+		topic := pick(s.dice, s.topic(), s.topic(), s.settings.kafka.PositionTopic)
+		for _, partition := range s.cluster.PartitionInfos(topic) {
+			s.cluster.must(s.cluster.MoveTopicPartition(topic, partition.Partition, between[int32](s.dice, 0, brokerCount-1)))
+		}
+		s.writer(s.dice).commit(5, usualTopics...)
+		time.Sleep(between(s.dice, 0, 3*s.settings.latency))
+	}
+	return true
+}
+
+func (s strike) moveCoordinator() bool {
+	s.cluster.RehashCoordinators()
+	return s.last(0) && s.settings.exactlyOnce()
+}
+
+func (s strike) busyCoordinator() bool {
+	handle := s.cluster.Fault(kfake.Fault{
+		Keys: []kmsg.Key{pick(s.dice, coordinatorRequests...)}, TxnID: s.settings.kafka.PositionTopic, Count: between(s.dice, 1, 20),
+		Err: pick(s.dice, kerr.ConcurrentTransactions, kerr.CoordinatorLoadInProgress, kerr.CoordinatorNotAvailable),
+	})
+	defer handle.Remove()
+	return s.last(10*time.Second) && handle.Hits() > 0
+}
+
+// addPartition waits for a topic that the relay has stored, since keys of another have no place to keep.
+func (s strike) addPartition() bool {
+	topic := s.topic()
+	if s.database.topics.Used(topic) == 0 {
+		return false
+	}
+	s.cluster.addPartition(topic)
+	return s.last(0, topic)
+}
+
+// exclusively keeps apart the faults that end or replace relays and databases.
+func exclusively(harm func(strike) bool) func(strike) bool {
+	return func(s strike) bool {
+		if !s.exclusive.TryLock() {
+			return false
+		}
+		defer s.exclusive.Unlock()
+		return harm(s)
+	}
+}
+
+// busyLeader gives the leader some work, and returns its session while that is likely under way. It is nil if none leads.
+func (s strike) busyLeader() *session {
+	s.last(4 * s.settings.latency)
+	return s.database.leader()
+}
+
+func (s strike) crashLeader() bool {
+	leader := s.busyLeader()
+	if leader == nil {
+		return false
+	}
+	s.history.notef("%s crashes", leader.relay.name)
+	leader.relay.crash()
+	s.relays[slices.Index(s.relays, leader.relay)] = s.newRelay(s.database)
+	return true
+}
+
+// takeOver ends the leader's session, as pg_terminate_backend does. It goes on sending until it notices.
+func (s strike) takeOver() bool {
+	leader := s.busyLeader()
+	if leader == nil {
+		return false
+	}
+	s.history.notef("%s loses the lock", leader.relay.name)
+	leader.close()
+	return s.last(0)
+}
+
+func (s strike) freezeLeader() bool {
+	leader := s.busyLeader()
+	if leader == nil {
+		return false
+	}
+	s.history.notef("%s freezes", leader.relay.name)
+	thaw, reconnect := leader.relay.frozen.shut(), leader.relay.cutOff.shut()
+	time.Sleep(evictAfter)
+	leader.evict()
+	s.last(20 * time.Second)
+	s.history.notef("%s wakes", leader.relay.name)
+	thaw()
+	// It hears from Kafka before it hears of its eviction.
+	time.Sleep(2 * time.Second)
+	reconnect()
+	return true
+}
+
+func (s strike) restore() bool {
+	backup := s.database.backup()
+	s.last(20 * time.Second)
+	return s.restoreTo(backup, s.dice.oneIn(2))
+}
+
+func (s strike) restoreTo(backup stored, newTimeline bool) bool {
+	s.history.notef("the database goes back to its first %d events; new timeline: %t", len(backup.log), newTimeline)
+	s.database.restore(backup, newTimeline)
+	return s.last(0)
+}
+
+// loseParking goes back to a state that has an event, and not its parking. A mark in Kafka may pass over that event.
+func (s strike) loseParking() bool {
+	backups := make(chan stored, 1)
+	s.database.with(func() { s.database.beforeParking = backups })
+	defer s.database.with(func() { s.database.beforeParking = nil })
+	defer s.network.add(risk{mishap: invalidRecord, oneIn: 1})()
+	s.last(0)
+	select {
+	case backup := <-backups:
+		time.Sleep(between(s.dice, 0, 3*time.Second))
+		return s.restoreTo(backup, false)
+	case <-time.After(10 * time.Second):
+		return false
+	}
+}
+
+// runOnCopy lets a relay on a copy of the database leave a mark that is ahead of events which only the original has.
+func (s strike) runOnCopy() bool {
+	s.crashRelays()
+	defer s.startRelays()
+	state := s.database.backup()
+	state.excuseRepeats()
+	original, other := s.writer(s.dice), s.writer(s.dice)
+	other.database = newDatabase("the copy", s.settings.synchronous, s.database.topics, state)
+	original.commit(3, usualTopics...)
+	for range 5 {
+		for _, e := range other.commit(1, usualTopics...) {
+			e.abandoned.Store(true)
+		}
+	}
+	defer s.newRelay(other.database).crash()
+	time.Sleep(between(s.dice, time.Second, 5*time.Second))
+	return true
+}
+
+func (s strike) slowParking() bool {
+	defer s.network.add(risk{mishap: invalidRecord, oneIn: 1})()
+	defer s.database.disk.shut()()
+	return s.last(15 * time.Second)
+}
+
+func (s strike) lagStandby() bool {
+	defer s.database.standby.shut()()
+	return s.last(30*time.Second) && s.settings.synchronous
+}
+
+func (s strike) askForRetry() (found bool) {
+	s.database.with(func() {
+		s.database.retryAsked++
+		found = len(s.database.parked) > 0
+	})
+	return found
+}

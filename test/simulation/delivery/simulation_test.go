@@ -1,0 +1,50 @@
+package delivery
+
+import (
+	"flag"
+	"runtime/debug"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/outbox-relay/outbox-relay/internal/config"
+)
+
+var (
+	full      = flag.Bool("full", false, "cover a day of virtual time, and require that every fault and outcome is reached")
+	firstSeed = flag.Uint64("seed", 1, "the seed of the first episode; each further one has the next")
+	episodes  = flag.Int("episodes", 6, "how many episodes to run, unless -full is set")
+)
+
+// deliveries is indexed by the last bit of a seed.
+var deliveries = [2]string{config.AtLeastOnce, config.ExactlyOnce}
+
+func TestDelivery(t *testing.T) {
+	// The heap is small and mostly garbage, so collecting it less often saves a fifth of the time.
+	defer debug.SetGCPercent(debug.SetGCPercent(600))
+	reached, count, events := coverage{}, 0, 0
+	var virtual, slowest time.Duration
+	for ; *full && virtual < 24*time.Hour || !*full && count < *episodes; count++ {
+		seed := *firstSeed + uint64(count)
+		delivery := deliveries[seed%2]
+		var h *history
+		synctest.Test(t, func(*testing.T) { h = runEpisode(seed, delivery) })
+		if failure := h.failure(); failure != "" {
+			t.Fatalf("seed %d, %s:\n%s\nRun it again: go test ./simulation/delivery -seed %d -episodes 1 -count 20", seed, delivery, failure, seed)
+		}
+		reached.add(delivery, h.reached)
+		virtual, slowest, events = virtual+h.length, max(slowest, h.caughtUp), events+h.events
+	}
+	t.Logf("%d episodes, %d events, %v of virtual time; delivery took at most %v after the last fault\n%v",
+		count, events, virtual.Round(time.Second), slowest, reached)
+	if !*full {
+		return
+	}
+	for _, delivery := range deliveries {
+		for _, name := range expected(delivery) {
+			if reached[delivery][name] == 0 {
+				t.Errorf("never reached with %s delivery: %s", delivery, name)
+			}
+		}
+	}
+}

@@ -1,0 +1,70 @@
+package delivery
+
+import (
+	"context"
+	"fmt"
+	"time"
+)
+
+// topicPartitions has the topics that exist from the start.
+var topicPartitions = map[string]int32{"orders": 3, "payments": 2, "audit": 1}
+
+var usualTopics = []string{"orders", "orders", "orders", "payments", "payments", "audit"}
+
+// voidTopic is never made, unless the relay creates topics.
+const voidTopic = "void"
+
+// writer is an application that commits events. It is for one goroutine.
+type writer struct {
+	settings settings
+	dice     *dice
+	ledger   *ledger
+	history  *history
+	database *database
+}
+
+func (w writer) run(ctx context.Context) {
+	for sleep(ctx, between(w.dice, 0, 4*time.Second)) == nil {
+		w.commit(between(w.dice, 1, 6), usualTopics...)
+	}
+}
+
+// burst commits transactions in quick succession, so that batches queue behind each other.
+func (w writer) burst(topics ...string) {
+	for range between(w.dice, 2, 6) {
+		w.commit(between(w.dice, 1, 20), topics...)
+		time.Sleep(between(w.dice, 0, 30*time.Millisecond))
+	}
+}
+
+func (w writer) commit(events int, topics ...string) []*entry {
+	entries := make([]*entry, events)
+	for i := range entries {
+		entries[i] = w.newEntry(pick(w.dice, topics...))
+	}
+	w.database.commit(entries, w.ledger)
+	w.history.notef("%s commits %v", w.database.name, entries)
+	return entries
+}
+
+func (w writer) newEntry(topic string) *entry {
+	e := &entry{topic: topic, invalid: w.dice.oneIn(40)}
+	if !w.dice.oneIn(12) {
+		// Keys fall out of use, or those behind a lasting refusal would soon be all there are.
+		e.key = fmt.Appendf(nil, "k%d", int(time.Since(w.history.began)/(20*time.Second))+between(w.dice, 0, 5))
+	}
+	size := between(w.dice, 0, 200)
+	switch {
+	case w.dice.oneIn(300):
+		size = between(w.dice, largeEvent, largeEvent+40<<10)
+	case w.dice.oneIn(12):
+		size = between(w.dice, 1<<10, 16<<10)
+	}
+	e.value = noise[between(w.dice, 0, len(noise)-size):][:size]
+	if w.settings.badRows {
+		if e.unusable = w.dice.oneIn(300); w.dice.oneIn(100) {
+			e.topic = voidTopic
+		}
+	}
+	return e
+}
