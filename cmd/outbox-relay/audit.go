@@ -3,7 +3,7 @@ package main
 import (
 	"bufio"
 	"context"
-	"fmt"
+	"io"
 	"os"
 
 	"github.com/spf13/cobra"
@@ -11,7 +11,6 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/command/audit"
 	"github.com/outbox-relay/outbox-relay/internal/config"
 	"github.com/outbox-relay/outbox-relay/internal/event"
-	"github.com/outbox-relay/outbox-relay/internal/telemetry/report"
 )
 
 func (a *app) auditCommand() *cobra.Command {
@@ -38,8 +37,8 @@ func (a *app) auditCommand() *cobra.Command {
 		}),
 	}
 	flags := cmd.Flags()
-	flags.Var(moment{&within.Since}, "since", "events created at or after this time, or within this long (default: a day before --until)")
-	flags.Var(moment{&within.Until}, "until", "events created before this time (default: now)")
+	flags.Var(timeFlag{&within.Since}, "since", "events created at or after this time, or within this long (default: a day before --until)")
+	flags.Var(timeFlag{&within.Until}, "until", "events created before this time (default: now)")
 	flags.BoolVar(&faults, "ids", false, "print the id of every missing or out-of-order event, and send the report to standard error")
 	flags.BoolVar(&orphans, "orphans", false, "likewise, print the id of every event that is in Kafka and not in the table")
 	return cmd
@@ -47,18 +46,13 @@ func (a *app) auditCommand() *cobra.Command {
 
 func (a *app) audit(ctx context.Context, cfg *config.Config, within audit.Range, faults, orphans bool) error {
 	ids, out := bufio.NewWriter(os.Stdout), os.Stdout
-	if faults || orphans {
-		out = os.Stderr
+	lists := audit.Lists{Faults: io.Discard, Orphans: io.Discard}
+	if faults {
+		lists.Faults, out = ids, os.Stderr
+	} else if orphans {
+		lists.Orphans, out = ids, os.Stderr
 	}
-	printIf := func(wanted bool) func(string) error {
-		return func(id string) (err error) {
-			if wanted {
-				_, err = fmt.Fprintln(ids, report.Line(id))
-			}
-			return err
-		}
-	}
-	result, err := audit.Run(ctx, cfg, within, audit.Lists{Fault: printIf(faults), Orphan: printIf(orphans)})
+	result, err := audit.Run(ctx, cfg, within, lists)
 	if err == nil {
 		err = ids.Flush()
 	}

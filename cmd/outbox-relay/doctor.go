@@ -1,12 +1,9 @@
 package main
 
 import (
-	"context"
-
 	"github.com/spf13/cobra"
 
 	"github.com/outbox-relay/outbox-relay/internal/command/doctor"
-	"github.com/outbox-relay/outbox-relay/internal/config"
 )
 
 func (a *app) doctorCommand() *cobra.Command {
@@ -17,8 +14,6 @@ func (a *app) doctorCommand() *cobra.Command {
 			"It exits 1 if a check fails. Warnings are risks, and leave the exit code at 0.",
 		Example: "  outbox-relay doctor --config relay.yaml",
 		Args:    cobra.NoArgs,
-		RunE: a.configured(config.ForRelay, func(ctx context.Context, cfg *config.Config) error {
-			return a.finish(doctor.Run(ctx, cfg))
-		}),
+		RunE:    reporting(a, doctor.Run),
 	}
 }

@@ -35,7 +35,7 @@ func (a *app) findCommand() *cobra.Command {
 	flags.StringVar(&query.Key, "key", "", "the events with this `KEY`")
 	flags.StringVar(&query.Group, "group", "", "also say whether the consumer group `GROUP` has read each event")
 	flags.StringVar(&query.Topic, "topic", "", "look in `TOPIC` alone")
-	flags.Var(moment{&query.Since}, "since", "look no further back than this time, or this long, such as 2h")
+	flags.Var(timeFlag{&query.Since}, "since", "look no further back than this time, or this long, such as 2h")
 	flags.IntVar(&query.Limit, "limit", 20, "show the latest `N` events")
 	return cmd
 }

@@ -50,27 +50,23 @@ func (a *app) healthCommand() *cobra.Command {
 		Example: "  outbox-relay health\n  outbox-relay health --ready --config relay.yaml",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if ready {
-				return a.health(cmd.Context(), "/readyz")
+			cfg, err := config.Load(a.configFile, config.ForHealth)
+			if err != nil {
+				return err
 			}
-			return a.health(cmd.Context(), "/healthz")
+			target := url.URL{Scheme: "http", Host: ownAddress(cfg.HTTP.Listen), Path: "/healthz"}
+			if ready {
+				target.Path = "/readyz"
+			}
+			result, err := askProbe(cmd.Context(), target.String())
+			if err != nil {
+				result.Answer = fmt.Sprintf("no answer (%v): start the process, or give health the same http.listen", err)
+			}
+			return a.print(result)
 		},
 	}
 	command.Flags().BoolVar(&ready, "ready", false, "ask /readyz instead")
 	return command
-}
-
-func (a *app) health(ctx context.Context, path string) error {
-	listen, err := config.Listen(a.configFile)
-	if err != nil {
-		return err
-	}
-	target := url.URL{Scheme: "http", Host: ownAddress(listen), Path: path}
-	result, err := askProbe(ctx, target.String())
-	if err != nil {
-		result.Answer = fmt.Sprintf("no answer (%v): start the process, or give health the same http.listen", err)
-	}
-	return a.print(result)
 }
 
 // ownAddress turns an address that stands for every interface into loopback.

@@ -8,20 +8,15 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/telemetry/report"
 )
 
-// verdict is a report that may hold a finding.
-type verdict interface {
-	Failure() error
-}
-
-// print writes a command's result in the form that the user asked for, and then fails if it holds a finding.
+// print writes a command's result in the form that the user asked for, and then returns its Failure, if it has one.
 func (a *app) print(result report.Report) error { return a.printTo(os.Stdout, result) }
 
 func (a *app) printTo(out io.Writer, result report.Report) error {
 	if err := report.Print(out, result, a.json); err != nil {
 		return err
 	}
-	if judged, ok := result.(verdict); ok {
-		return judged.Failure()
+	if failing, ok := result.(interface{ Failure() error }); ok {
+		return failing.Failure()
 	}
 	return nil
 }

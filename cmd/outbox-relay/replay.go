@@ -36,8 +36,8 @@ func (a *app) replayCommand() *cobra.Command {
 		}),
 	}
 	flags := cmd.Flags()
-	flags.Var(moment{&f.Since}, "since", "events created at or after this time, or within this long, such as 2h")
-	flags.Var(moment{&f.Until}, "until", "events created before this time")
+	flags.Var(timeFlag{&f.Since}, "since", "events created at or after this time, or within this long, such as 2h")
+	flags.Var(timeFlag{&f.Until}, "until", "events created before this time")
 	flags.StringArrayVar(&f.Keys, "key", nil, "events with this `KEY`; can be repeated")
 	flags.StringArrayVar(&f.Topics, "topic", nil, "events of this `TOPIC`; can be repeated")
 	flags.StringArrayVar(&f.IDs, "id", nil, "the event with this `ID`; can be repeated")
@@ -93,6 +93,6 @@ func readIDs(path string) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _ = file.Close() }()
+	defer file.Close()
 	return replay.ReadIDs(file)
 }

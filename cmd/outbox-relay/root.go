@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/outbox-relay/outbox-relay/internal/config"
-	"github.com/outbox-relay/outbox-relay/internal/event"
+	"github.com/outbox-relay/outbox-relay/internal/telemetry/report"
 )
 
 // app holds what all commands share.
@@ -67,9 +67,7 @@ func (a *app) load(use config.Use) (*config.Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := a.startLogging(cfg.Log); err != nil {
-		return nil, err
-	}
+	a.startLogging(cfg.Log)
 	config.WarnOfTypos()
 	return cfg, nil
 }
@@ -85,16 +83,18 @@ func (a *app) configured(use config.Use, work func(context.Context, *config.Conf
 	}
 }
 
-func (a *app) startLogging(cfg config.Log) error {
+// reporting makes a command's RunE of work that needs the relay's config, and prints its result.
+func reporting[R report.Report](a *app, work func(context.Context, *config.Config) (R, error)) func(*cobra.Command, []string) error {
+	return a.configured(config.ForRelay, func(ctx context.Context, cfg *config.Config) error { return a.finish(work(ctx, cfg)) })
+}
+
+func (a *app) startLogging(cfg config.Log) {
 	var level slog.Level
-	if err := level.UnmarshalText([]byte(cfg.Level)); err != nil {
-		return event.Mistakef("log.level: %w", err)
-	}
+	_ = level.UnmarshalText([]byte(cfg.Level)) // The config has checked it.
 	options := &slog.HandlerOptions{Level: level}
 	var handler slog.Handler = slog.NewTextHandler(os.Stderr, options)
 	if a.json || cfg.Format == "json" {
 		handler = slog.NewJSONHandler(os.Stderr, options)
 	}
 	slog.SetDefault(slog.New(handler))
-	return nil
 }

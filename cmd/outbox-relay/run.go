@@ -2,8 +2,10 @@ package main
 
 import (
 	"context"
+	"log/slog"
 	"os"
 	"runtime/debug"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/spf13/cobra"
@@ -11,6 +13,7 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/command/status"
 	"github.com/outbox-relay/outbox-relay/internal/config"
 	"github.com/outbox-relay/outbox-relay/internal/relay"
+	"github.com/outbox-relay/outbox-relay/internal/retry"
 	"github.com/outbox-relay/outbox-relay/internal/telemetry"
 )
 
@@ -27,17 +30,13 @@ func (a *app) runCommand() *cobra.Command {
 			"SIGTERM finishes the transaction under way, flushes and acknowledges.",
 		Example: "  outbox-relay run --config relay.yaml",
 		Args:    cobra.NoArgs,
-		RunE:    func(cmd *cobra.Command, _ []string) error { return a.run(cmd.Context(), stayUp) },
+		RunE:    a.configured(config.ForRelay, func(ctx context.Context, cfg *config.Config) error { return run(ctx, cfg, stayUp) }),
 	}
 	command.Flags().BoolVar(&stayUp, "stay-up", false, "for a sidecar: once the config is loaded, wait and retry where run would exit")
 	return command
 }
 
-func (a *app) run(ctx context.Context, stayUp bool) error {
-	cfg, err := a.load(config.ForRelay)
-	if err != nil {
-		return err
-	}
+func run(ctx context.Context, cfg *config.Config, stayUp bool) error {
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(gcPercent)
 	}
@@ -48,8 +47,13 @@ func (a *app) run(ctx context.Context, stayUp bool) error {
 		return err
 	}
 	defer stop()
-	if stayUp {
-		return runStayingUp(ctx, cfg, state)
+	for backoff := (retry.Backoff{Min: time.Second, Max: 30 * time.Second}); ; _ = backoff.Wait(ctx) {
+		// A sidecar that exits makes its whole pod unready, and one oversized row would do that to every pod in turn.
+		if err = relay.Run(ctx, cfg, state); err == nil || ctx.Err() != nil || !stayUp {
+			return err
+		}
+		state.SetMode(telemetry.ModeStopped, "needs_operator")
+		state.Beat()
+		slog.Error("stopped until this is put right", "error", err)
 	}
-	return relay.Run(ctx, cfg, state)
 }

@@ -1,12 +1,9 @@
 package main
 
 import (
-	"context"
-
 	"github.com/spf13/cobra"
 
 	"github.com/outbox-relay/outbox-relay/internal/command/status"
-	"github.com/outbox-relay/outbox-relay/internal/config"
 )
 
 func (a *app) statusCommand() *cobra.Command {
@@ -17,8 +14,6 @@ func (a *app) statusCommand() *cobra.Command {
 			"It exits 0 whenever it can report; scripts read the field state of --json.",
 		Example: "  outbox-relay status --config relay.yaml",
 		Args:    cobra.NoArgs,
-		RunE: a.configured(config.ForRelay, func(ctx context.Context, cfg *config.Config) error {
-			return a.finish(status.Read(ctx, cfg))
-		}),
+		RunE:    reporting(a, status.Read),
 	}
 }

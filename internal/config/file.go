@@ -33,6 +33,9 @@ func ReadFile(path string) ([]byte, error) {
 }
 
 func readFile(path string) (map[string]any, error) {
+	if path == "" {
+		return nil, nil
+	}
 	content, err := ReadFile(path)
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the config: %w", err)

@@ -2,6 +2,7 @@ package config
 
 import (
 	"fmt"
+	"log/slog"
 	"maps"
 	"os"
 	"reflect"
@@ -49,11 +50,10 @@ func fieldsOf(section reflect.Type) map[string]reflect.Type {
 // suggest says what to write in place of an unknown key of a section.
 func suggest(prefix, unknown string, section reflect.Type) string {
 	names := slices.Sorted(maps.Keys(fieldsOf(section)))
-	distance := func(name string) int { return levenshtein.ComputeDistance(strings.ToLower(unknown), name) }
 	if slices.Contains(Keys(), prefix+unknown) {
 		return "write each part of it on a line of its own, indented under the one before"
 	}
-	if nearest := slices.MinFunc(names, func(a, b string) int { return distance(a) - distance(b) }); distance(nearest) <= max(1, len(nearest)/3) {
+	if nearest, distance := nearestTo(strings.ToLower(unknown), names); distance <= max(1, len(nearest)/3) {
 		return fmt.Sprintf("did you mean %s%s?", prefix, nearest)
 	}
 	misplaced := slices.DeleteFunc(Keys(), func(key string) bool { return !strings.Contains("."+key+".", "."+unknown+".") })
@@ -70,4 +70,53 @@ func keyError(key string, fault error) error {
 		return fmt.Errorf("%s (from %s) %w", key, variableOf(key), fault)
 	}
 	return fmt.Errorf("%s %w", key, fault)
+}
+
+const variablePrefix = "OUTBOX_RELAY_"
+
+// Typo is an environment variable that sets nothing, and the real one that it resembles.
+type Typo struct{ Name, Meant string }
+
+// Typos finds near misses among NAME=value entries. Other names with the prefix are no mistake:
+// Kubernetes sets OUTBOX_RELAY_PORT and the like for a Service, and a config may refer to any variable.
+func Typos(environ []string) (typos []Typo) {
+	var variables []string
+	for _, key := range Keys() {
+		variables = append(variables, variableOf(key))
+	}
+	for _, entry := range slices.Sorted(slices.Values(environ)) {
+		name, _, _ := strings.Cut(entry, "=")
+		if meant := resembled(name, variables); meant != "" && meant != name {
+			typos = append(typos, Typo{name, meant})
+		}
+	}
+	return typos
+}
+
+// WarnOfTypos logs the near misses in the process's environment.
+func WarnOfTypos() {
+	for _, typo := range Typos(os.Environ()) {
+		slog.Warn("an environment variable sets nothing; rename it", "variable", typo.Name, "to", typo.Meant)
+	}
+}
+
+// resembled returns the variable that name misspells or gives without its section, if there is one.
+func resembled(name string, variables []string) string {
+	name = strings.ToUpper(name)
+	if nearest, distance := nearestTo(name, variables); distance <= 2 {
+		return nearest
+	}
+	if rest, ok := strings.CutPrefix(name, variablePrefix); ok {
+		if i := slices.IndexFunc(variables, func(variable string) bool { return strings.HasSuffix(variable, "_"+rest) }); i >= 0 {
+			return variables[i]
+		}
+	}
+	return ""
+}
+
+// nearestTo returns the candidate that takes the fewest edits to reach from text, and their number.
+func nearestTo(text string, candidates []string) (nearest string, edits int) {
+	distance := func(candidate string) int { return levenshtein.ComputeDistance(text, candidate) }
+	nearest = slices.MinFunc(candidates, func(a, b string) int { return distance(a) - distance(b) })
+	return nearest, distance(nearest)
 }

@@ -24,9 +24,11 @@ const (
 	ForInbox
 	// ForInboxSetup needs postgres.url alone.
 	ForInboxSetup
+	// ForHealth checks http.listen and no other key, since the variables alone may be only part of a config.
+	ForHealth
 )
 
-// Load reads the file at path, if there is one, under the OUTBOX_RELAY_* variables. Every error is an *Error.
+// Load reads the file at path, if there is one, under the OUTBOX_RELAY_* variables. Every error is an *event.Mistake.
 func Load(path string, use Use) (*Config, error) {
 	cfg, err := read(path)
 	if err == nil {
@@ -37,19 +39,6 @@ func Load(path string, use Use) (*Config, error) {
 		return nil, event.Mistakef("%w", err)
 	}
 	return cfg, nil
-}
-
-// Listen returns http.listen and checks no other key, since the variables alone may be only part of a config.
-func Listen(path string) (string, error) {
-	cfg, err := read(path)
-	if err != nil {
-		return "", event.Mistakef("%w", err)
-	}
-	var v checker
-	if cfg.HTTP.validate(&v); v.err != nil {
-		return "", event.Mistakef("%w", v.err)
-	}
-	return cfg.HTTP.Listen, nil
 }
 
 // variableOf returns the name of the environment variable that sets a key.
@@ -75,7 +64,7 @@ func defaults() *Config {
 	}
 }
 
-// complete settles spellings, and the defaults that follow from other keys.
+// complete normalises spellings, and applies the defaults that follow from other keys.
 func (c *Config) complete() {
 	// A Kubernetes Secret made from a file keeps that file's line ending.
 	c.Postgres.URL = Secret(strings.TrimRight(string(c.Postgres.URL), "\r\n"))
@@ -96,15 +85,10 @@ func (c *Config) complete() {
 
 // read gives viper every value as the text that was typed, so that a key's own type alone decides what it means.
 func read(path string) (*Config, error) {
+	tree, err := readFile(path)
 	settings := viper.New()
-	if path != "" {
-		tree, err := readFile(path)
-		if err != nil {
-			return nil, err
-		}
-		if err := settings.MergeConfigMap(tree); err != nil {
-			return nil, err
-		}
+	if err := cmp.Or(err, settings.MergeConfigMap(tree)); err != nil {
+		return nil, err
 	}
 	for _, key := range Keys() {
 		settings.MustBindEnv(key, variableOf(key))

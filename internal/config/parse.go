@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -119,10 +120,7 @@ func parseTableName(text string) (TableName, error) {
 	if parts == nil {
 		return TableName{}, fmt.Errorf(`is %q: write table or schema.table, with double quotes around a part that holds a dot`, text)
 	}
-	name := TableName{Schema: unquote(parts[1]), Name: unquote(parts[2])}
-	if name.Schema == "" {
-		name.Schema = defaultSchema
-	}
+	name := TableName{Schema: cmp.Or(unquote(parts[1]), defaultSchema), Name: unquote(parts[2])}
 	if len(name.Schema) > maxIdentifier || len(name.Name) > maxIdentifier {
 		return TableName{}, errors.New("has a part longer than 63 bytes, which Postgres would cut short: write the name as the catalog has it")
 	}

@@ -65,23 +65,15 @@ func lookUp(provider, target string) (string, error) {
 		}
 		return string(secret), nil
 	}
-	return lookUpProperty(path, name)
-}
-
-func lookUpProperty(path, name string) (string, error) {
 	content, err := ReadFile(path)
 	if err != nil {
 		return "", fmt.Errorf("the relay cannot read it: %w", err)
 	}
 	values, err := ParseProperties(content)
-	if err != nil {
-		return "", err
-	}
-	value, set := values[name]
-	if !set {
+	if _, set := values[name]; !set && err == nil {
 		return "", errors.New("the file has no such key: add it")
 	}
-	return value, nil
+	return values[name], err
 }
 
 var lineNumber = regexp.MustCompile(`Line (\d+)`)

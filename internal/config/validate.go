@@ -37,6 +37,10 @@ func (c *checker) topic(key, name string) {
 
 func (c *Config) validate(use Use) (err error) {
 	var v checker
+	if use == ForHealth {
+		c.HTTP.validate(&v)
+		return v.err
+	}
 	if use == ForRelay {
 		c.validateNames(&v)
 	}

@@ -14,6 +14,8 @@ type reader struct {
 	err    error
 }
 
+var zeros [8]byte
+
 func (r *reader) fail(problem string) {
 	if r.err == nil {
 		r.err = fmt.Errorf("malformed replication message: %s at byte %d of %d", problem, r.offset, len(r.data))
@@ -24,7 +26,7 @@ func (r *reader) fail(problem string) {
 func (r *reader) bytes(count int) []byte {
 	if count < 0 || count > len(r.data)-r.offset {
 		r.fail("it ends too soon")
-		return nil
+		return zeros[:]
 	}
 	end := r.offset + count
 	taken := r.data[r.offset:end:end]
@@ -32,34 +34,10 @@ func (r *reader) bytes(count int) []byte {
 	return taken
 }
 
-func (r *reader) byte() byte {
-	if b := r.bytes(1); b != nil {
-		return b[0]
-	}
-	return 0
-}
-
-func (r *reader) uint16() uint16 {
-	if b := r.bytes(2); b != nil {
-		return binary.BigEndian.Uint16(b)
-	}
-	return 0
-}
-
-func (r *reader) uint32() uint32 {
-	if b := r.bytes(4); b != nil {
-		return binary.BigEndian.Uint32(b)
-	}
-	return 0
-}
-
-func (r *reader) uint64() uint64 {
-	if b := r.bytes(8); b != nil {
-		return binary.BigEndian.Uint64(b)
-	}
-	return 0
-}
-
+func (r *reader) byte() byte      { return r.bytes(1)[0] }
+func (r *reader) uint16() uint16  { return binary.BigEndian.Uint16(r.bytes(2)) }
+func (r *reader) uint32() uint32  { return binary.BigEndian.Uint32(r.bytes(4)) }
+func (r *reader) uint64() uint64  { return binary.BigEndian.Uint64(r.bytes(8)) }
 func (r *reader) time() time.Time { return fromMicros(int64(r.uint64())) }
 
 func (r *reader) string() string {

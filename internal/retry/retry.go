@@ -4,6 +4,7 @@ package retry
 import (
 	"context"
 	"log/slog"
+	"math"
 	"time"
 )
 
@@ -43,6 +44,22 @@ func (b *Backoff) Next() time.Duration {
 
 // Wait sleeps for the next pause.
 func (b *Backoff) Wait(ctx context.Context) error { return Sleep(ctx, b.Next()) }
+
+// Forever is a limit for Repeat that is never reached.
+const Forever time.Duration = math.MaxInt64
+
+// Repeat calls try, with pauses, for as long as it asks for another call and limit has not passed.
+// It returns the error of the last call, or the cause if the context ends first.
+func (b *Backoff) Repeat(ctx context.Context, limit time.Duration, try func() (again bool, err error)) error {
+	for started := time.Now(); ; {
+		if again, err := try(); !again || time.Since(started) > limit {
+			return err
+		}
+		if err := b.Wait(ctx); err != nil {
+			return err
+		}
+	}
+}
 
 // Reset starts over after a success.
 func (b *Backoff) Reset() { b.pause = 0 }

@@ -2,8 +2,8 @@ package telemetry
 
 import "time"
 
-// backlog bounds the age of the oldest unsent event, parked ones aside. Where the relay cannot see that event,
-// it assumes the worst, so the age is never zero for want of knowledge.
+// backlog bounds the age of the oldest unsent event that is not parked. Where the relay cannot see that event,
+// it reports the oldest time that is possible, so an unknown age never reads as zero.
 type backlog struct {
 	// waiting gives the commit time of the oldest event in the sink, or zero. It is nil while there is no sink.
 	waiting func() time.Time
@@ -19,7 +19,7 @@ func (s *State) WatchSink(waiting func() time.Time) {
 	s.change(func() { s.backlog.waiting = waiting })
 }
 
-// SentThrough notes that all events committed before a moment are sent, and when to expect the next such news.
+// SentThrough notes that all events committed before a moment are sent, and how soon it will be called again.
 func (s *State) SentThrough(moment time.Time, nextWithin time.Duration) {
 	s.change(func() { s.backlog.floor, s.backlog.currentUntil = moment, moment.Add(nextWithin) })
 }

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -28,12 +29,9 @@ type Probes struct {
 	Ready   func() error
 }
 
-// Serve answers GET requests for /metrics, the probes and, unless page is nil, /. An empty listen serves nothing.
+// Serve answers GET requests for /metrics, the probes and, unless page is nil, /.
 // It goes on after ctx ends, so that probes pass during an orderly shutdown, until stop is called.
 func Serve(ctx context.Context, listen string, gatherer prometheus.Gatherer, probes Probes, page http.Handler) (stop func(), err error) {
-	if listen == "" {
-		return func() {}, nil
-	}
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", listen)
 	if err != nil {
 		return nil, event.Mistakef("%w: set http.listen to a free address of this machine", err)
@@ -45,20 +43,19 @@ func Serve(ctx context.Context, listen string, gatherer prometheus.Gatherer, pro
 		IdleTimeout:  keepAlive,
 	}
 	slog.Info("serving metrics and health checks", "address", listener.Addr().String())
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
+	var serving sync.WaitGroup
+	serving.Go(func() {
 		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
 			slog.Error("the HTTP server stopped", "error", err)
 		}
-	}()
+	})
 	return func() {
 		drain, cancel := context.WithTimeout(context.WithoutCancel(ctx), drainTimeout)
 		defer cancel()
 		if server.Shutdown(drain) != nil {
 			_ = server.Close()
 		}
-		<-done
+		serving.Wait()
 	}, nil
 }
 

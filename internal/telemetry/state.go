@@ -96,7 +96,7 @@ func (s *State) SetParked(count int64, oldest time.Time) {
 // SetTrackingBroken says whether the table has some of what tracking needs, and lacks the rest.
 func (s *State) SetTrackingBroken(broken bool) { s.change(func() { s.trackingBroken = broken }) }
 
-// Beat shows that the relay's loop still turns.
+// Beat shows that the relay's loop is still running.
 func (s *State) Beat() { s.change(func() { s.beat = time.Now() }) }
 
 // Published counts confirmed events.

@@ -2,6 +2,8 @@ package audit
 
 import (
 	"context"
+	"fmt"
+	"io"
 	"time"
 
 	"github.com/outbox-relay/outbox-relay/internal/config"
@@ -23,17 +25,20 @@ type Range struct {
 type auditor struct {
 	*comparison
 	report *Report
-	// notable has the events that the report may name.
-	notable *sorter
-	orphans orphans
+	// examples has the events that the report may name.
+	examples *sorter
+	orphans  orphans
 }
 
-// Lists takes the ids that a report only counts.
+// Lists takes the ids that a report only counts, one on each line.
 type Lists struct {
-	// Fault gets each missing or out-of-order event, the oldest first.
-	Fault func(id string) error
-	// Orphan gets each event that is in Kafka and not in the table.
-	Orphan func(id string) error
+	// Faults gets each missing or out-of-order event, the oldest first, and Orphans each that is only in Kafka.
+	Faults, Orphans io.Writer
+}
+
+func writeID(out io.Writer, id string) error {
+	_, err := fmt.Fprintln(out, report.Line(id))
+	return err
 }
 
 // Run audits a range.
@@ -43,7 +48,7 @@ func Run(ctx context.Context, cfg *config.Config, within Range, lists Lists) (*R
 		return nil, err
 	}
 	defer c.close()
-	a := auditor{comparison: c, notable: newSorter(byAge), orphans: orphans{comparison: c, strays: newSorter(byPlace)}}
+	a := auditor{comparison: c, examples: newSorter(byAge), orphans: orphans{comparison: c, rowless: newSorter(byPlace)}}
 	defer a.closeSorters()
 	if within, err = a.complete(within); err != nil {
 		return nil, err
@@ -51,28 +56,28 @@ func Run(ctx context.Context, cfg *config.Config, within Range, lists Lists) (*R
 	if err := a.addRows(ctx, within); err != nil {
 		return nil, err
 	}
-	if err := a.conclude(ctx, func() (bool, error) { return a.pass(ctx) }); err != nil {
+	if err := a.compareUntilDecided(ctx, func() (bool, error) { return a.pass(ctx) }); err != nil {
 		return nil, err
 	}
-	if err := a.listOrphans(ctx, within, lists.Orphan); err != nil {
+	if err := a.listOrphans(ctx, within, lists.Orphans); err != nil {
 		return nil, err
 	}
 	a.report.Table, a.report.Since, a.report.Until = c.table.Name.String(), within.Since, within.Until
-	a.report.Notes, a.report.blind = a.notes(), a.blind()
-	return a.report, a.list(lists.Fault)
+	a.report.Notes, a.report.readError = a.notes(), a.readError()
+	return a.report, a.list(lists.Faults)
 }
 
 func (a *auditor) closeSorters() {
-	a.notable.close()
-	a.orphans.strays.close()
+	a.examples.close()
+	a.orphans.rowless.close()
 }
 
-func (a *auditor) listOrphans(ctx context.Context, within Range, onOrphan func(id string) error) error {
+func (a *auditor) listOrphans(ctx context.Context, within Range, ids io.Writer) error {
 	return a.orphans.each(ctx, within, func(e entry) error {
 		if a.report.Orphans++; a.report.Orphans <= listed {
 			a.report.OrphanExamples = append(a.report.OrphanExamples, a.describeEvent(e))
 		}
-		return onOrphan(e.id)
+		return writeID(ids, e.id)
 	})
 }
 
@@ -96,40 +101,37 @@ func (a *auditor) addRows(ctx context.Context, within Range) error {
 		progress.Count()
 		return a.addRow(ctx, r)
 	})
-	// A key's events are in another partition if the topic had fewer once.
-	for _, t := range a.topics {
-		t.want(-1)
-	}
+	a.wantAllPartitions()
 	return err
 }
 
 func (a *auditor) pass(ctx context.Context) (waiting bool, err error) {
-	if err := a.readWithheld(ctx, nil, nil, a.addWithheld); err != nil {
+	if err := a.readUndelivered(ctx, nil, nil, a.addUndelivered); err != nil {
 		return false, err
 	}
 	if err := a.addRecords(ctx, func(*entry, []byte) bool { return true }); err != nil {
 		return false, err
 	}
 	a.closeSorters()
-	a.report, a.notable, a.orphans.strays = newReport(), newSorter(byAge), newSorter(byPlace)
+	a.report, a.examples, a.orphans.rowless = newReport(), newSorter(byAge), newSorter(byPlace)
 	err = a.judgeAll(ctx, false, &a.orphans, func(e entry) error {
 		a.report.count(e)
 		if e.verdict.isFault() || e.verdict == Unknown || e.copies > 1 {
-			return a.notable.add(e)
+			return a.examples.add(e)
 		}
 		return nil
 	})
 	return a.report.Counts[Waiting] > 0, err
 }
 
-func (a *auditor) list(onFault func(id string) error) error {
+func (a *auditor) list(ids io.Writer) error {
 	var named [verdicts]int
-	return a.notable.each(func(e entry) error {
+	return a.examples.each(func(e entry) error {
 		if named[e.verdict]++; named[e.verdict] <= listed {
 			a.report.Examples = append(a.report.Examples, a.describeEvent(e))
 		}
 		if e.verdict.isFault() {
-			return onFault(e.id)
+			return writeID(ids, e.id)
 		}
 		return nil
 	})

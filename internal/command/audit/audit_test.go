@@ -43,7 +43,7 @@ func TestSorterKeepsEveryFieldAcrossRuns(t *testing.T) {
 			t.Fatal(err)
 		}
 		want = append(want, e)
-		slices.SortFunc(want, func(a, b entry) int { return byEvent.compare(byEvent.place(&a), byEvent.place(&b)) })
+		slices.SortFunc(want, func(a, b entry) int { return byEvent.compare(byEvent.withKey(&a), byEvent.withKey(&b)) })
 		if !slices.Equal(collect(t, s), want) {
 			t.Fatalf("wrong after %d entries", len(want))
 		}
@@ -69,33 +69,33 @@ func TestSorterNamesTheFolderSetting(t *testing.T) {
 }
 
 // judged runs sightings of one topic with one partition through the join and the judge, and returns the rows by rank.
-func judged(t *testing.T, in topic, sightings []entry) []entry {
+func judged(t *testing.T, in topic, entries []entry) []entry {
 	t.Helper()
 	var joined []entry
 	join := joiner{emit: func(e entry) error { joined = append(joined, e); return nil }}
-	if err := fill(t, byEvent, sightings).each(join.add); err != nil {
+	if err := fill(t, byEvent, entries).each(join.add); err != nil {
 		t.Fatal(err)
 	}
 	_ = join.finish()
-	j, rows := judge{topics: []*topic{&in}, ordered: true, lead: join.lead}, collect(t, fill(t, byKey, joined))
+	j, rows := judge{topics: []*topic{&in}, ordered: true, skew: join.skew}, collect(t, fill(t, byKey, joined))
 	for i := range rows {
 		j.judge(&rows[i])
 	}
 	return collect(t, fill(t, byAge, slices.DeleteFunc(rows, func(e entry) bool { return e.source != fromTable })))
 }
 
-func sighting(from source, id, key int) entry {
+func entryOf(from source, id, key int) entry {
 	return entry{source: from, event: digestOf([]byte(strconv.Itoa(id))), key: digestOf([]byte(strconv.Itoa(key)))}
 }
 
 func rowOf(id, key, rank int, time int64) entry {
-	e := sighting(fromTable, id, key)
-	e.rank, e.time, e.traits = int64(rank), time, confirmed
+	e := entryOf(fromTable, id, key)
+	e.rank, e.time, e.flags = int64(rank), time, confirmed
 	return e
 }
 
 func recordOf(id, key, offset int, time int64) entry {
-	e := sighting(fromKafka, id, key)
+	e := entryOf(fromKafka, id, key)
 	e.offset, e.time = int64(offset), time
 	return e
 }
@@ -104,18 +104,18 @@ func TestVerdictsAgreeWithADirectReading(t *testing.T) {
 	const events, keys = 24, 4
 	for seed := range uint64(200) {
 		random := rand.New(rand.NewPCG(seed, 0))
-		var sightings []entry
+		var entries []entry
 		var partition []int
 		for id := range events {
-			sightings = append(sightings, rowOf(id, id%keys, id+1, 1))
+			entries = append(entries, rowOf(id, id%keys, id+1, 1))
 			for range random.IntN(3) {
 				partition = slices.Insert(partition, max(len(partition)-random.IntN(8), 0), id)
 			}
 		}
 		for offset, id := range partition {
-			sightings = append(sightings, recordOf(id, id%keys, offset, 1))
+			entries = append(entries, recordOf(id, id%keys, offset, 1))
 		}
-		for id, got := range judged(t, topic{logs: []log{{}}}, sightings) {
+		for id, got := range judged(t, topic{logs: []log{{}}}, entries) {
 			want, first := Published, slices.Index(partition, id)
 			if first < 0 {
 				want = Missing
@@ -124,18 +124,18 @@ func TestVerdictsAgreeWithADirectReading(t *testing.T) {
 			}
 			copies := len(slices.DeleteFunc(slices.Clone(partition), func(other int) bool { return other != id }))
 			if got.verdict != want || got.copies != int64(copies) {
-				t.Fatalf("seed %d: event %d of %v is %s with %d copies", seed, id, partition, verdictNames[got.verdict], got.copies)
+				t.Fatalf("seed %d: event %d of %v is %s with %d copies", seed, id, partition, verdictWords[got.verdict].label, got.copies)
 			}
 		}
 	}
 }
 
 func TestVerdictsAtTheEdges(t *testing.T) {
-	whole, trimmed := topic{logs: []log{{}}}, topic{logs: []log{{trimmedTo: 1000}}, keptSince: always}
+	whole, trimmed := topic{logs: []log{{}}}, topic{logs: []log{{logStartTime: 1000}}, keptSince: always}
 	for name, c := range map[string]struct {
-		in        topic
-		sightings []entry
-		want      []Verdict
+		in      topic
+		entries []entry
+		want    []Verdict
 	}{
 		"rows that share an id need a record each": {
 			whole, []entry{rowOf(1, 1, 1, 5), rowOf(1, 1, 2, 5), recordOf(1, 1, 0, 5)}, []Verdict{Published, Missing},
@@ -155,7 +155,7 @@ func TestVerdictsAtTheEdges(t *testing.T) {
 		},
 	} {
 		var got []Verdict
-		for _, row := range judged(t, c.in, c.sightings) {
+		for _, row := range judged(t, c.in, c.entries) {
 			got = append(got, row.verdict)
 		}
 		if !slices.Equal(got, c.want) {

@@ -16,29 +16,34 @@ import (
 
 const longestName = 255
 
-// comparison gathers the sightings of events, and judges them.
+// comparison gathers what the table, the parked events and Kafka hold of each event, and judges it.
 type comparison struct {
 	*outbox
-	kafka     *broker.Client
-	topics    []*topic
-	byName    map[string]*topic
-	sightings *sorter
-	// settled is set once the relay is known to have confirmed every row that was read.
-	settled bool
-	// offline is why Kafka is not asked at all.
-	offline error
+	kafka   *broker.Client
+	topics  []*topic
+	byName  map[string]*topic
+	entries *sorter
+	// caughtUp is set once the relay is known to have confirmed every row that was read.
+	caughtUp bool
+	// kafkaDown is why Kafka is not asked at all.
+	kafkaDown error
 }
 
 func openComparison(ctx context.Context, cfg *config.Config) (*comparison, error) {
-	o, err := openOutbox(ctx, cfg)
+	conn, err := postgres.Observe(ctx, cfg.Postgres, postgres.ForBulkReading(cfg.Source.MaxRowSize))
 	if err != nil {
 		return nil, err
 	}
-	return &comparison{outbox: o, kafka: broker.NewClient(cfg.Kafka), byName: map[string]*topic{}, sightings: newSorter(byEvent)}, nil
+	o := &outbox{cfg: cfg, conn: conn}
+	if err := o.describe(ctx); err != nil {
+		postgres.Close(conn)
+		return nil, err
+	}
+	return &comparison{outbox: o, kafka: broker.NewClient(cfg.Kafka), byName: map[string]*topic{}, entries: newSorter(byEvent)}, nil
 }
 
 func (c *comparison) close() {
-	c.sightings.close()
+	c.entries.close()
 	c.kafka.Close()
 	postgres.Close(c.conn)
 }
@@ -51,11 +56,9 @@ func (c *comparison) topic(ctx context.Context, name string) (t *topic, err erro
 	if t = c.byName[name]; t != nil {
 		return t, nil
 	}
-	if c.offline != nil {
-		t = &topic{name: name, unreadable: c.offline}
-	} else if t, err = openTopic(ctx, c.kafka, name); err != nil {
-		return nil, err
-	} else if err := t.placeKeysBy(ctx, c.kafka, c.layouts[name]); err != nil {
+	if c.kafkaDown != nil {
+		t = &topic{name: name, unreadable: c.kafkaDown}
+	} else if t, err = openTopic(ctx, c.kafka, name, c.keyPartitions[name]); err != nil {
 		return nil, err
 	}
 	t.index = int64(len(c.topics))
@@ -63,35 +66,42 @@ func (c *comparison) topic(ctx context.Context, name string) (t *topic, err erro
 	return t, nil
 }
 
-// blind says why some of Kafka could not be read, or is nil.
-func (c *comparison) blind() error {
+// wantAllPartitions is needed because a key's events are in another partition if its topic once had fewer.
+func (c *comparison) wantAllPartitions() {
+	for _, t := range c.topics {
+		t.want(-1)
+	}
+}
+
+// readError says why a part of Kafka could not be read, or is nil.
+func (c *comparison) readError() error {
 	for _, t := range c.topics {
 		if t.unreadable != nil {
 			return t.unreadable
 		}
 	}
-	return c.offline
+	return c.kafkaDown
 }
 
-// judgeAll visits every event with its verdict. Those without a row are left out unless strays is set.
-// Orphans, if it is not nil, gets the records that have no row.
-func (c *comparison) judgeAll(ctx context.Context, strays bool, orphans *orphans, visit func(entry) error) error {
+// judgeAll visits every event with its verdict. Those without a row are left out unless rowless is set.
+// If orphans is not nil, it gets the records that have no row.
+func (c *comparison) judgeAll(ctx context.Context, rowless bool, orphans *orphans, visit func(entry) error) error {
 	progress := report.StartProgress("comparing", -1)
 	defer progress.Finish()
 	keyed := newSorter(byKey)
 	defer keyed.close()
 	join := joiner{emit: func(e entry) error {
 		if orphans != nil && e.source == fromKafka {
-			if err := orphans.strays.add(e); err != nil {
+			if err := orphans.rowless.add(e); err != nil {
 				return err
 			}
 		}
-		if e.source == fromTable || strays || e.source == fromKafka && (c.topics[e.topic].compacted || c.topics[e.topic].settingsHidden) {
+		if e.source == fromTable || rowless || e.source == fromKafka && (c.topics[e.topic].compacted || c.topics[e.topic].settingsHidden) {
 			return keyed.add(e)
 		}
 		return nil
 	}}
-	if err := c.sightings.each(counting(ctx, progress, join.add)); err != nil {
+	if err := c.entries.each(counting(ctx, progress, join.add)); err != nil {
 		return err
 	}
 	if err := join.finish(); err != nil {
@@ -102,33 +112,33 @@ func (c *comparison) judgeAll(ctx context.Context, strays bool, orphans *orphans
 	}
 	j := judge{
 		topics: c.topics, ordered: c.order != "", stampedByColumn: c.cfg.Outbox.Columns.Timestamp != "",
-		lead: join.lead, sentBefore: millis(c.sentBefore()),
+		skew: join.skew, sentBefore: millis(c.sentBefore()),
 	}
-	if c.settled {
+	if c.caughtUp {
 		j.sentBefore = always
 	}
 	return keyed.each(counting(ctx, progress, func(e entry) error {
-		if j.judge(&e); e.source == fromTable || strays {
+		if j.judge(&e); e.source == fromTable || rowless {
 			return visit(e)
 		}
 		return nil
 	}))
 }
 
-// conclude runs pass, which reads Kafka and judges. Only the relay can tell a plain table's waiting events from lost ones,
-// so if there are any it waits for that, and runs pass again.
-func (c *comparison) conclude(ctx context.Context, pass func() (waiting bool, err error)) error {
+// compareUntilDecided runs pass, which reads Kafka and judges. On a plain table a waiting event looks like a lost one,
+// so if there are any, it waits for the relay to catch up and runs pass again.
+func (c *comparison) compareUntilDecided(ctx context.Context, pass func() (waiting bool, err error)) error {
 	waiting, err := pass()
-	if err != nil || !waiting || c.proves() {
+	if err != nil || !waiting || c.hasTableCheckpoint() {
 		return err
 	}
-	if c.settled, err = c.awaitSent(ctx); c.settled {
+	if c.caughtUp, err = c.awaitSent(ctx); c.caughtUp {
 		_, err = pass()
 	}
 	return err
 }
 
-// counting wraps work that does no I/O which ctx could interrupt.
+// counting adds progress and cancellation to work that does no I/O.
 func counting(ctx context.Context, progress *report.Progress, visit func(entry) error) func(entry) error {
 	return func(e entry) error {
 		if progress.Count(); ctx.Err() != nil {

@@ -18,12 +18,12 @@ const (
 	fromTable
 )
 
-// traits are what is known of a row.
-type traits int64
+// flags are what is known of a row.
+type flags int64
 
 const (
 	// confirmed rows are ones that the relay has recorded as sent or parked.
-	confirmed traits = 1 << iota
+	confirmed flags = 1 << iota
 	tombstone
 )
 
@@ -39,12 +39,12 @@ func digestOf(text []byte) digest {
 	return digest{int64(maphash.Bytes(seeds[0], text)), int64(maphash.Bytes(seeds[1], text))}
 }
 
-// entry is one sighting of an event or, once those are joined, all that is known of it.
+// entry is one row, record or parked event or, once those are joined, all that is known of the event.
 type entry struct {
 	event, key digest
 	source     source
 	verdict    Verdict
-	traits     traits
+	flags      flags
 	// topic is an index into the comparison's topics.
 	topic int64
 	// partition is where the first copy is or, with none, should be. It is -1 where any would do.
@@ -63,7 +63,7 @@ func (e *entry) digests() [4]*int64 {
 
 func (e *entry) numbers() [9]*int64 {
 	return [...]*int64{
-		(*int64)(&e.source), (*int64)(&e.verdict), (*int64)(&e.traits), &e.topic, &e.partition, &e.offset, &e.copies, &e.rank, &e.time,
+		(*int64)(&e.source), (*int64)(&e.verdict), (*int64)(&e.flags), &e.topic, &e.partition, &e.offset, &e.copies, &e.rank, &e.time,
 	}
 }
 
@@ -99,9 +99,9 @@ func (e *entry) readHead(in *bufio.Reader) (idLength uint64, err error) {
 	return length, err
 }
 
-// byEvent brings an event's sightings together.
+// byEvent brings an event's entries together.
 var byEvent = ordering{
-	lead: func(e *entry) int64 { return e.event[0] },
+	primary: func(e *entry) int64 { return e.event[0] },
 	ties: func(a, b *entry) int {
 		return cmp.Or(cmp.Compare(a.event[1], b.event[1]), cmp.Compare(a.topic, b.topic), cmp.Compare(a.source, b.source),
 			cmp.Compare(a.rank, b.rank), cmp.Compare(a.partition, b.partition), cmp.Compare(a.offset, b.offset))
@@ -111,7 +111,7 @@ var byEvent = ordering{
 // byKey brings a key's events together: records without a row first, then the rows, the latest first.
 // Among rows of one rank, those that Kafka holds come first, in the order that it has them.
 var byKey = ordering{
-	lead: func(e *entry) int64 { return e.key[0] },
+	primary: func(e *entry) int64 { return e.key[0] },
 	ties: func(a, b *entry) int {
 		return cmp.Or(cmp.Compare(a.key[1], b.key[1]), cmp.Compare(a.topic, b.topic), cmp.Compare(a.source, b.source),
 			cmp.Compare(b.rank, a.rank), cmp.Compare(min(b.copies, 1), min(a.copies, 1)), cmp.Compare(a.offset, b.offset))
@@ -120,7 +120,7 @@ var byKey = ordering{
 
 // byAge puts the oldest event first.
 var byAge = ordering{
-	lead: func(e *entry) int64 { return e.rank },
+	primary: func(e *entry) int64 { return e.rank },
 	ties: func(a, b *entry) int {
 		return cmp.Or(cmp.Compare(a.time, b.time), cmp.Compare(min(b.copies, 1), min(a.copies, 1)), cmp.Compare(a.offset, b.offset))
 	},
@@ -128,7 +128,7 @@ var byAge = ordering{
 
 // byPlace follows the topics' logs.
 var byPlace = ordering{
-	lead: func(e *entry) int64 { return e.topic },
+	primary: func(e *entry) int64 { return e.topic },
 	ties: func(a, b *entry) int {
 		return cmp.Or(cmp.Compare(a.partition, b.partition), cmp.Compare(a.offset, b.offset))
 	},

@@ -2,6 +2,7 @@ package audit
 
 import (
 	"fmt"
+	"strings"
 	"time"
 )
 
@@ -51,8 +52,8 @@ func (c *comparison) describeEvent(e entry) Event {
 	return described
 }
 
-// whereabouts says where the event is, or why it is not there.
-func (e Event) whereabouts() string {
+// location says where the event is, or why it is not there.
+func (e Event) location() string {
 	switch {
 	case e.Reason != "":
 		return fmt.Sprintf("for %s (%s): %s", e.Topic, e.Reason, e.Detail)
@@ -73,4 +74,40 @@ func (e Event) whereabouts() string {
 	default:
 		return fmt.Sprintf("%s; not yet read by %s, which is at offset %d", words, g.Name, g.Offset)
 	}
+}
+
+// Verdict says where an event is.
+type Verdict int64
+
+// The verdicts. Kafka holds the events of the first two.
+const (
+	Published Verdict = iota
+	OutOfOrder
+	Missing
+	Waiting
+	Parked
+	Discarded
+	Expired
+	Compacted
+	Unknown
+	verdicts
+)
+
+// MarshalText gives the verdict's label, with underscores for spaces.
+func (v Verdict) MarshalText() ([]byte, error) {
+	return []byte(strings.ReplaceAll(verdictWords[v].label, " ", "_")), nil
+}
+
+func (v Verdict) isFault() bool { return v == Missing || v == OutOfOrder }
+
+var verdictWords = [verdicts]struct{ label, meaning string }{
+	Published:  {"published", "in Kafka"},
+	OutOfOrder: {"out of order", "in Kafka, but after a later event of the same key"},
+	Missing:    {"missing", "passed by the relay, but not in Kafka"},
+	Waiting:    {"waiting", "still on the way to Kafka"},
+	Parked:     {"parked", "held back, as Kafka refuses it or an earlier event"},
+	Discarded:  {"discarded", "given up by an operator"},
+	Expired:    {"expired", "older than what Kafka's retention has kept"},
+	Compacted:  {"compacted", "superseded in a compacted topic"},
+	Unknown:    {"unknown", "passed by the relay; whether Kafka got it cannot be told"},
 }

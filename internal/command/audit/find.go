@@ -31,7 +31,7 @@ func Find(ctx context.Context, cfg *config.Config, query Query) (*Found, error) 
 	defer c.close()
 	f := finder{comparison: c, query: query, keys: map[digest]bool{}}
 	// During an outage the database alone can still say that an event is waiting or parked.
-	f.cluster, f.offline = f.kafka.Cluster(ctx, nil)
+	f.cluster, f.kafkaDown = f.kafka.Cluster(ctx, nil)
 	if err := f.addRows(ctx); err != nil {
 		return nil, err
 	}
@@ -41,13 +41,13 @@ func Find(ctx context.Context, cfg *config.Config, query Query) (*Found, error) 
 			return nil, err
 		}
 	}
-	if err := f.conclude(ctx, func() (bool, error) { return f.search(ctx) }); err != nil {
+	if err := f.compareUntilDecided(ctx, func() (bool, error) { return f.search(ctx) }); err != nil {
 		return nil, err
 	}
 	if err := f.explain(ctx); err != nil {
 		return nil, err
 	}
-	f.found.Notes, f.found.blind = f.caveats(f.found.counts), f.blind()
+	f.found.Notes, f.found.readError = f.caveats(f.found.counts), f.readError()
 	return f.found, f.askGroup(ctx)
 }
 
@@ -74,23 +74,21 @@ func (f *finder) search(ctx context.Context) (waiting bool, err error) {
 		}
 	}
 	if err == nil && (f.found.Total == 0 || f.found.counts[Missing]+f.found.counts[Expired]+f.found.counts[Unknown] > 0) {
-		for _, t := range f.topics {
-			t.want(-1)
-		}
+		f.wantAllPartitions()
 		err = f.pass(ctx)
 	}
 	return err == nil && f.found.counts[Waiting] > 0, err
 }
 
 func (f *finder) pass(ctx context.Context) error {
-	err := f.readWithheld(ctx, f.id, f.key, func(w withheld) error {
+	err := f.readUndelivered(ctx, f.id, f.key, func(w undelivered) error {
 		if !f.matches(w.id, digestOf(f.key), string(w.topic)) {
 			return nil
 		}
-		return f.addWithheld(w)
+		return f.addUndelivered(w)
 	})
 	if err == nil {
-		err = f.addRecords(ctx, f.admit)
+		err = f.addRecords(ctx, f.filterRecord)
 	}
 	if err != nil {
 		return err
@@ -98,8 +96,8 @@ func (f *finder) pass(ctx context.Context) error {
 	return f.collect(ctx)
 }
 
-// admit gives an id to the records that are sought, and lets others in without one.
-func (f *finder) admit(e *entry, id []byte) bool {
+// filterRecord keeps the records that are sought, with their ids, and without ids those that may have compacted them away.
+func (f *finder) filterRecord(e *entry, id []byte) bool {
 	t := f.topics[e.topic]
 	if f.matches(id, e.key, t.name) {
 		e.id = string(id)
@@ -142,7 +140,7 @@ func (f *finder) explain(ctx context.Context) error {
 	if len(shown) == 0 {
 		return nil
 	}
-	return f.readWithheld(ctx, f.id, f.key, func(w withheld) error {
+	return f.readUndelivered(ctx, f.id, f.key, func(w undelivered) error {
 		for _, e := range shown[string(w.id)] {
 			if e.Verdict == w.verdict {
 				e.Topic, e.Reason, e.Detail = string(w.topic), w.reason, w.detail
@@ -160,10 +158,10 @@ func (f *finder) askGroup(ctx context.Context) error {
 			partitions[p] = append(partitions[p], e.Place)
 		}
 	}
-	offsets, err := group.AwaitCommitted(ctx, f.kafka, f.query.Group, slices.Collect(maps.Keys(partitions)))
-	for p, offset := range offsets {
+	commits, err := group.AwaitCommits(ctx, f.kafka, f.query.Group, slices.Collect(maps.Keys(partitions)))
+	for p, commit := range commits {
 		for _, place := range partitions[p] {
-			place.Group = &GroupPlace{Name: f.query.Group, Read: offset > place.Offset, Offset: offset}
+			place.Group = &GroupPlace{Name: f.query.Group, Read: commit.Offset > place.Offset, Offset: commit.Offset}
 		}
 	}
 	return err

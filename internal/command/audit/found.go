@@ -15,15 +15,15 @@ type Found struct {
 	Events []Event  `json:"events"`
 	Notes  []string `json:"notes,omitempty"`
 
-	counts map[Verdict]int64
-	blind  error
+	counts    map[Verdict]int64
+	readError error
 }
 
 // Failure returns an error if there is no such event, one is lost, or the answer lies where it could not be read.
 func (f *Found) Failure() error {
 	switch {
-	case f.blind != nil && (f.Total == 0 || f.counts[Unknown] > 0):
-		return f.blind
+	case f.readError != nil && (f.Total == 0 || f.counts[Unknown] > 0):
+		return f.readError
 	case f.Total == 0:
 		return errors.New("no such event is in the table, the parking or the topics: its transaction may be open or rolled back, or it has aged out")
 	case f.counts[Missing] > 0:
@@ -39,7 +39,7 @@ func (f *Found) WriteText(text *report.Text) {
 		text.Linef("The latest %d of %d events; --limit shows more.", len(f.Events), f.Total)
 	}
 	for _, e := range f.Events {
-		cells := []string{e.ID, "", verdictWords[e.Verdict].label, e.whereabouts()}
+		cells := []string{e.ID, "", verdictWords[e.Verdict].label, e.location()}
 		if !e.Time.IsZero() {
 			cells[1] = e.Time.Format(time.RFC3339)
 		}

@@ -27,7 +27,7 @@ func (c *comparison) addRow(ctx context.Context, r row) error {
 	}
 	e := entry{
 		source: fromTable, id: string(r.ID()), event: digestOf(r.ID()), key: digestOf(r.Key),
-		topic: t.index, partition: t.place(r.Placement), rank: r.rank, time: millis(r.created), traits: r.traits,
+		topic: t.index, partition: t.place(r.Placement), rank: r.rank, time: millis(r.created), flags: r.flags,
 	}
 	t.oldest = min(t.oldest, e.time)
 	if !r.Timestamp.IsZero() {
@@ -38,7 +38,7 @@ func (c *comparison) addRow(ctx context.Context, r row) error {
 		e.rank = e.time
 	}
 	t.want(e.partition)
-	return c.sightings.add(e)
+	return c.entries.add(e)
 }
 
 func (t *topic) place(placement event.Placement) int64 {
@@ -55,13 +55,13 @@ func millis(t time.Time) int64 {
 	return t.UnixMilli()
 }
 
-// addWithheld must come before addRecords, as an event leaves the parking only once Kafka has it.
-func (c *comparison) addWithheld(w withheld) error {
-	return c.sightings.add(entry{source: fromParking, verdict: w.verdict, id: string(w.id), event: digestOf(w.id), topic: -1, time: millis(w.committed)})
+// addUndelivered must come before addRecords, since a parked event is deleted only after Kafka has it.
+func (c *comparison) addUndelivered(w undelivered) error {
+	return c.entries.add(entry{source: fromParking, verdict: w.verdict, id: string(w.id), event: digestOf(w.id), topic: -1, time: millis(w.committed)})
 }
 
-// addRecords reads on in the wanted partitions. Admit may complete an entry, or turn it away.
-func (c *comparison) addRecords(ctx context.Context, admit func(e *entry, id []byte) bool) error {
+// addRecords reads the new records of the wanted partitions. filterRecord may add to an entry, or reject it.
+func (c *comparison) addRecords(ctx context.Context, filterRecord func(e *entry, id []byte) bool) error {
 	progress := report.StartProgress("reading Kafka", -1)
 	defer progress.Finish()
 	var e entry
@@ -73,13 +73,13 @@ func (c *comparison) addRecords(ctx context.Context, admit func(e *entry, id []b
 				source: fromKafka, event: digestOf(id), key: digestOf(r.Key),
 				topic: t.index, partition: int64(partition), offset: r.Offset, time: r.Time.UnixMilli(),
 			}
-			if id == nil || !admit(&e, id) {
+			if id == nil || !filterRecord(&e, id) {
 				return nil
 			}
-			return c.sightings.add(e)
+			return c.entries.add(e)
 		})
 		if errors.Is(err, kafka.TopicAuthorizationFailed) {
-			t.forbid()
+			t.markForbidden()
 		} else if err != nil {
 			return err
 		}

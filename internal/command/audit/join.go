@@ -4,15 +4,15 @@ package audit
 // An event that has no row comes out as its first record, or as its parked entry.
 type joiner struct {
 	emit func(entry) error
-	// lead is the most by which a record's time precedes its row's: how far the database's clock runs ahead.
-	lead int64
+	// skew is the most by which a record's time precedes its row's: how far the database's clock runs ahead.
+	skew int64
 	// earliest is the time of the first record that has a row, or zero.
 	earliest int64
 
 	event digest
-	// withheld is the event's parked entry, and claimed says that a row has taken its verdict.
-	withheld entry
-	claimed  bool
+	// undelivered is the event's parked or discarded entry, and claimed is set once a row has taken its verdict.
+	undelivered entry
+	claimed     bool
 	// last is the event's first record in one topic, until a row takes its place. It counts the copies.
 	last      entry
 	holdsLast bool
@@ -33,8 +33,8 @@ func (j *joiner) add(e entry) error {
 	switch {
 	case e.source == fromParking:
 		// An event that was discarded once and is parked again is parked.
-		if j.withheld.verdict != Parked {
-			j.withheld = e
+		if j.undelivered.verdict != Parked {
+			j.undelivered = e
 		}
 	case e.source == fromTable:
 		return j.addRow(e)
@@ -56,7 +56,7 @@ func (j *joiner) addRow(row entry) error {
 			j.earliest = last.time
 		}
 		if row.time != 0 {
-			j.lead = max(j.lead, row.time-last.time)
+			j.skew = max(j.skew, row.time-last.time)
 		}
 	default:
 		// Rows that share an id take a copy each. Which one is not known, so the later rows' order goes unjudged.
@@ -68,7 +68,7 @@ func (j *joiner) addRow(row entry) error {
 		}
 	}
 	if row.copies == 0 {
-		row.verdict = j.withheld.verdict
+		row.verdict = j.undelivered.verdict
 	}
 	j.last, j.holdsLast, j.claimed = row, true, true
 	return nil
@@ -85,9 +85,9 @@ func (j *joiner) release() error {
 // finish ends the event under way.
 func (j *joiner) finish() error {
 	err := j.release()
-	if err == nil && j.withheld.verdict != Published && !j.claimed {
-		err = j.emit(j.withheld)
+	if err == nil && j.undelivered.verdict != Published && !j.claimed {
+		err = j.emit(j.undelivered)
 	}
-	j.withheld, j.claimed = entry{}, false
+	j.undelivered, j.claimed = entry{}, false
 	return err
 }

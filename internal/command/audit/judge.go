@@ -15,7 +15,8 @@ type judge struct {
 	ordered bool
 	// stampedByColumn says that records' times need not rise along a partition.
 	stampedByColumn bool
-	lead            int64
+	// skew is how far the database's clock runs ahead of the records' timestamps.
+	skew int64
 	// sentBefore is the time before which rows count as confirmed, whatever their traits.
 	sentBefore int64
 
@@ -27,8 +28,8 @@ type judge struct {
 // later is what a key's events after the present one have shown.
 type later struct {
 	published, tombstone bool
-	// stray is the time of the latest record that has no row.
-	stray int64
+	// rowless is the time of the latest record that has no row.
+	rowless int64
 	// first has the lowest offset in each partition.
 	first map[int64]int64
 }
@@ -40,7 +41,7 @@ func (j *judge) judge(e *entry) {
 	}
 	switch {
 	case e.source == fromKafka:
-		j.later.stray = max(j.later.stray, e.time)
+		j.later.rowless = max(j.later.rowless, e.time)
 	case e.copies > 0:
 		j.judgePresent(e)
 	case e.verdict == Published:
@@ -55,8 +56,8 @@ func (j *judge) judgePresent(e *entry) {
 	switch {
 	case !j.ordered || e.rank == 0 || t.compacted:
 	case overtaken && first < e.offset:
-		// Where the first copy may be gone, this one can be a replay.
-		if !j.mayBeTrimmed(e) {
+		// If retention may have deleted the first copy, this one can be a replay.
+		if !j.mayBeBeforeLogStart(e) {
 			e.verdict = OutOfOrder
 		}
 	case j.later.first == nil:
@@ -68,18 +69,18 @@ func (j *judge) judgePresent(e *entry) {
 
 func (j *judge) judgeAbsent(e *entry) Verdict {
 	t := j.topics[e.topic]
-	sent := e.traits&confirmed != 0 || e.time < j.sentBefore && (e.time != 0 || j.sentBefore == always)
+	sent := e.flags&confirmed != 0 || e.time < j.sentBefore && (e.time != 0 || j.sentBefore == always)
 	if !sent || slices.ContainsFunc(t.logsOf(e.partition), func(l log) bool { return l.blocked }) {
 		return Waiting
 	}
-	j.later.tombstone = j.later.tombstone || e.traits&tombstone != 0
-	superseded := j.later.published || j.later.tombstone || j.later.stray != 0 && j.later.stray >= e.time-j.lead
-	switch trimmed := j.mayBeTrimmed(e); {
+	j.later.tombstone = j.later.tombstone || e.flags&tombstone != 0
+	superseded := j.later.published || j.later.tombstone || j.later.rowless != 0 && j.later.rowless >= e.time-j.skew
+	switch trimmed := j.mayBeBeforeLogStart(e); {
 	case t.unreadable != nil:
 		return Unknown
 	case t.compacted && superseded:
 		return Compacted
-	case trimmed && e.time != 0 && e.time-j.lead <= t.keptSince:
+	case trimmed && e.time != 0 && e.time-j.skew <= t.keptSince:
 		return Expired
 	case trimmed, t.settingsHidden && superseded:
 		return Unknown
@@ -88,10 +89,10 @@ func (j *judge) judgeAbsent(e *entry) Verdict {
 	}
 }
 
-// mayBeTrimmed reports whether the event can have been among the records that were deleted from its partition's start.
-func (j *judge) mayBeTrimmed(e *entry) bool {
+// mayBeBeforeLogStart reports whether the event can have been among the records that were deleted from its partition's start.
+func (j *judge) mayBeBeforeLogStart(e *entry) bool {
 	t := j.topics[e.topic]
 	return slices.ContainsFunc(t.logsOf(e.partition), func(l log) bool {
-		return l.trimmedTo != 0 && (e.time-j.lead <= l.trimmedTo || j.stampedByColumn && e.time <= t.keptSince)
+		return l.logStartTime != 0 && (e.time-j.skew <= l.logStartTime || j.stampedByColumn && e.time <= t.keptSince)
 	})
 }

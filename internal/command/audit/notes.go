@@ -18,10 +18,10 @@ func (n *notes) addIf(applies bool, format string, args ...any) {
 func (c *comparison) caveats(counts map[Verdict]int64) []string {
 	var notes notes
 	notes.addIf(c.checkpoint == nil, "No relay has run under the name %s, so no event counts as lost.", c.cfg.Name)
-	notes.addIf(counts[Waiting] > 0 && c.checkpoint != nil && !c.proves() && !c.settled,
+	notes.addIf(counts[Waiting] > 0 && c.checkpoint != nil && !c.hasTableCheckpoint() && !c.caughtUp,
 		"The relay is not running or is behind, and this table cannot tell waiting events from lost ones: see `outbox-relay status`.")
-	notes.addIf(c.blind() != nil, "Not all of Kafka was read: %v.", c.blind())
-	notes.addIf(counts[Unknown] > 0 && c.blind() == nil,
+	notes.addIf(c.readError() != nil, "Not all of Kafka was read: %v.", c.readError())
+	notes.addIf(counts[Unknown] > 0 && c.readError() == nil,
 		"An event is unknown if Kafka may have removed it, but the table lacks its time or the topic's settings do not say so.")
 	for _, t := range c.topics {
 		notes.addIf(t.settingsHidden, "This login lacks DescribeConfigs on topic %s, so compaction cannot be told from a loss.", t.name)

@@ -13,14 +13,14 @@ import (
 )
 
 // A batch of suspects is looked up in the table once it has this many, or their ids take this many bytes.
-const suspectBatch, suspectBytes = 10_000, 4 << 20
+const candidateBatch, candidateBytes = 10_000, 4 << 20
 
-// orphans finds the events that Kafka holds and the table lacks, as it does once a failover has lost their transaction.
-// A record does not name its transaction, so it counts only if it is too new for its row to have been deleted for its age.
+// orphans finds the events that Kafka holds and the table lacks, as after a failover that lost their transaction.
+// A record counts only if it is so new that retention cannot have deleted its row.
 type orphans struct {
 	*comparison
-	// strays are the records for which no row of the range was read.
-	strays *sorter
+	// rowless are the records for which no row of the range was read.
+	rowless *sorter
 	// earliest is the time of the first record that has a row, or zero.
 	earliest int64
 }
@@ -30,7 +30,7 @@ func (o *orphans) each(ctx context.Context, within Range, visit func(entry) erro
 	var after int64
 	var batch []entry
 	until, known := millis(within.Until), false
-	err := o.strays.each(func(e entry) (err error) {
+	err := o.rowless.each(func(e entry) (err error) {
 		if !known {
 			if after, err = o.completeAfter(ctx, within); err != nil {
 				return err
@@ -40,8 +40,8 @@ func (o *orphans) each(ctx context.Context, within Range, visit func(entry) erro
 		if e.time <= after || until != 0 && e.time >= until {
 			return nil
 		}
-		if len(batch) == suspectBatch || len(batch) > 0 && (batch[0].topic != e.topic || batch[0].partition != e.partition) {
-			err, batch = o.examine(ctx, batch, visit), batch[:0]
+		if len(batch) == candidateBatch || len(batch) > 0 && (batch[0].topic != e.topic || batch[0].partition != e.partition) {
+			err, batch = o.readCandidates(ctx, batch, visit), batch[:0]
 		}
 		batch = append(batch, e)
 		return err
@@ -49,7 +49,7 @@ func (o *orphans) each(ctx context.Context, within Range, visit func(entry) erro
 	if err != nil || len(batch) == 0 {
 		return err
 	}
-	return o.examine(ctx, batch, visit)
+	return o.readCandidates(ctx, batch, visit)
 }
 
 // completeAfter returns the time after which every record of the range should still have its row.
@@ -75,11 +75,11 @@ func (o *orphans) completeAfter(ctx context.Context, within Range) (int64, error
 	return after, nil
 }
 
-// examine reads the records of one partition again for their ids, which their entries lack to keep the sorting small.
-func (o *orphans) examine(ctx context.Context, batch []entry, visit func(entry) error) error {
+// readCandidates reads the records of one partition again for their ids, which their entries lack to keep the sorting small.
+func (o *orphans) readCandidates(ctx context.Context, batch []entry, visit func(entry) error) error {
 	column, _ := o.table.Column(o.cfg.Outbox.Columns.ID)
 	partition := o.topics[batch[0].topic].logs[batch[0].partition].Partition
-	suspects, size := map[string]entry{}, 0
+	candidates, size := map[string]entry{}, 0
 	err := consumer.Range(ctx, o.kafka, partition, batch[0].offset, batch[len(batch)-1].offset+1, func(r *consumer.Record) error {
 		for len(batch) > 0 && batch[0].offset < r.Offset {
 			batch = batch[1:]
@@ -90,40 +90,40 @@ func (o *orphans) examine(ctx context.Context, batch []entry, visit func(entry) 
 		// An id that the column cannot hold is another producer's.
 		header := r.Header(o.cfg.Outbox.IDHeader)
 		if id, err := column.Canonical(string(header)); err == nil && utf8.Valid(header) && bytes.IndexByte(header, 0) < 0 {
-			suspects[id], size = batch[0], size+len(id)
+			candidates[id], size = batch[0], size+len(id)
 		}
-		if size < suspectBytes {
+		if size < candidateBytes {
 			return nil
 		}
 		size = 0
-		return o.lookUp(ctx, suspects, visit)
+		return o.lookUp(ctx, candidates, visit)
 	})
 	if err != nil {
 		return err
 	}
-	return o.lookUp(ctx, suspects, visit)
+	return o.lookUp(ctx, candidates, visit)
 }
 
-// lookUp empties suspects, and visits those that the whole table lacks. Others have a row outside the range, or a very new one.
-func (o *orphans) lookUp(ctx context.Context, suspects map[string]entry, visit func(entry) error) error {
-	if len(suspects) == 0 {
+// lookUp empties candidates, and visits those that have no row at all. The others have one outside the range, or a very new one.
+func (o *orphans) lookUp(ctx context.Context, candidates map[string]entry, visit func(entry) error) error {
+	if len(candidates) == 0 {
 		return nil
 	}
-	defer clear(suspects)
+	defer clear(candidates)
 	column, _ := o.table.Column(o.cfg.Outbox.Columns.ID)
-	err := o.readRows(ctx, column.MayBeSQL(slices.Collect(maps.Keys(suspects))...), func(r row) error {
-		delete(suspects, string(r.ID()))
+	err := o.readRows(ctx, column.MayBeSQL(slices.Collect(maps.Keys(candidates))...), func(r row) error {
+		delete(candidates, string(r.ID()))
 		return nil
 	})
 	if err != nil {
 		return err
 	}
-	lacked := make([]entry, 0, len(suspects))
-	for id, e := range suspects {
+	absent := make([]entry, 0, len(candidates))
+	for id, e := range candidates {
 		e.id, e.verdict = id, Published
-		lacked = append(lacked, e)
+		absent = append(absent, e)
 	}
-	for _, e := range byPlace.sorted(lacked) {
+	for _, e := range byPlace.sorted(absent) {
 		if err := visit(*e.entry); err != nil {
 			return err
 		}

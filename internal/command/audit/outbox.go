@@ -27,23 +27,10 @@ type outbox struct {
 	router *mapping.Router
 	// order names the integer column that gives the rows' order, if there is one.
 	order string
-	// checkpoint is nil before the relay's first start. It is read before all else,
-	// so that whatever it vouches for is by then parked or in Kafka.
-	checkpoint *store.Checkpoint
-	layouts    map[string]layout
-}
-
-func openOutbox(ctx context.Context, cfg *config.Config) (*outbox, error) {
-	conn, err := postgres.Observe(ctx, cfg.Postgres, postgres.ForBulkReading(cfg.Source.MaxRowSize))
-	if err != nil {
-		return nil, err
-	}
-	o := &outbox{cfg: cfg, conn: conn}
-	if err := o.describe(ctx); err != nil {
-		postgres.Close(conn)
-		return nil, err
-	}
-	return o, nil
+	// checkpoint is nil before the relay's first start. It is read first, so that every event which it counts as
+	// confirmed is already parked or in Kafka when those are read.
+	checkpoint    *store.Checkpoint
+	keyPartitions map[string]keyPartitions
 }
 
 func (o *outbox) describe(ctx context.Context) (err error) {
@@ -60,16 +47,16 @@ func (o *outbox) describe(ctx context.Context) (err error) {
 	if o.checkpoint, err = store.Load(ctx, o.conn, o.cfg.Name); err != nil {
 		return err
 	}
-	return o.readLayouts(ctx)
+	return o.readKeyPartitions(ctx)
 }
 
-// proves reports whether the checkpoint tells of each row whether it is confirmed.
-func (o *outbox) proves() bool {
+// hasTableCheckpoint reports whether the checkpoint tells of each row whether it is confirmed.
+func (o *outbox) hasTableCheckpoint() bool {
 	c := o.checkpoint
 	return o.table.Tracked && c != nil && c.Table == o.table.OID && !c.Snapshot.IsZero() && c.Backfill == ""
 }
 
-// orderColumn takes no time for an order: a transaction that began first may lock the aggregate second.
+// orderColumn never picks a timestamp, since a transaction that began first may lock the aggregate second.
 func (o *outbox) orderColumn() string {
 	names := o.cfg.Outbox.Columns
 	if order := o.table.Order(); len(order) > 0 && (order[0] == names.Seq || order[0] == names.ID) {
@@ -83,7 +70,7 @@ type row struct {
 	*event.Record
 	rank    int64
 	created time.Time
-	traits  traits
+	flags   flags
 }
 
 // readRows visits the rows that meet a condition, in no order, so that the server neither sorts nor keeps them.
@@ -131,7 +118,7 @@ func (o *outbox) factsSQL() []string {
 		// A row from before the upgrade may carry the upgrade's time.
 		created = "CASE WHEN " + o.table.SeqSQL() + " <> 0 THEN " + created + " END"
 	}
-	if o.proves() {
+	if o.hasTableCheckpoint() {
 		sent = o.table.SentSQL(o.checkpoint.Snapshot, o.checkpoint.HighSeq)
 	}
 	return []string{rank + "::bigint", created, sent, o.smallPayloadSQL()}
@@ -145,10 +132,10 @@ func (o *outbox) parse(columns, facts [][]byte) row {
 		r.created = decode.Time(facts[1])
 	}
 	if facts[2][0] == 1 {
-		r.traits |= confirmed
+		r.flags |= confirmed
 	}
 	if facts[3][0] == 1 && record.Value == nil {
-		r.traits |= tombstone
+		r.flags |= tombstone
 	}
 	return r
 }

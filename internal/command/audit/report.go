@@ -26,7 +26,7 @@ type Report struct {
 	OrphanExamples []Event  `json:"orphan_examples,omitempty"`
 	Notes          []string `json:"notes,omitempty"`
 
-	blind error
+	readError error
 }
 
 func newReport() *Report {
@@ -51,7 +51,7 @@ func (r *Report) Failure() error {
 	case r.Counts[Missing]+r.Counts[OutOfOrder] > 0:
 		return fmt.Errorf("%d missing and %d out of order: `audit --ids` lists them for `replay --ids-file`", r.Counts[Missing], r.Counts[OutOfOrder])
 	case r.Counts[Unknown] > 0:
-		return r.blind
+		return r.readError
 	default:
 		return nil
 	}
@@ -85,10 +85,10 @@ func (r *Report) WriteText(text *report.Text) {
 		if e.Verdict == Published {
 			label = "repeated"
 		}
-		text.Row("", label, e.ID, e.whereabouts())
+		text.Row("", label, e.ID, e.location())
 	}
 	for _, e := range r.OrphanExamples {
-		text.Row("", "orphan", e.ID, e.whereabouts())
+		text.Row("", "orphan", e.ID, e.location())
 	}
 	writeNotes(text, r.Notes)
 }

@@ -2,7 +2,9 @@ package audit
 
 import (
 	"bufio"
+	"bytes"
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -20,31 +22,31 @@ const (
 	writeBuffer = 128 << 10
 )
 
-// ordering sorts entries by one number first. That settles most comparisons without a look at the entries.
+// ordering sorts entries by a primary number first, which decides most comparisons without reading the entries.
 type ordering struct {
-	lead func(*entry) int64
-	ties func(a, b *entry) int
+	primary func(*entry) int64
+	ties    func(a, b *entry) int
 }
 
-// placed is an entry with its leading number.
-type placed struct {
-	lead int64
+// sortable is an entry with its primary number.
+type sortable struct {
+	primary int64
 	*entry
 }
 
-func (o ordering) place(e *entry) placed { return placed{o.lead(e), e} }
+func (o ordering) withKey(e *entry) sortable { return sortable{o.primary(e), e} }
 
-func (o ordering) compare(a, b placed) int {
-	if a.lead != b.lead {
-		return cmp.Compare(a.lead, b.lead)
+func (o ordering) compare(a, b sortable) int {
+	if a.primary != b.primary {
+		return cmp.Compare(a.primary, b.primary)
 	}
 	return o.ties(a.entry, b.entry)
 }
 
-func (o ordering) sorted(entries []entry) []placed {
-	sorted := make([]placed, len(entries))
+func (o ordering) sorted(entries []entry) []sortable {
+	sorted := make([]sortable, len(entries))
 	for i := range entries {
-		sorted[i] = o.place(&entries[i])
+		sorted[i] = o.withKey(&entries[i])
 	}
 	slices.SortFunc(sorted, o.compare)
 	return sorted
@@ -110,12 +112,7 @@ func (s *sorter) spill() (err error) {
 }
 
 func (s *sorter) writePrevious() error {
-	out := bufio.NewWriterSize(s.file, writeBuffer)
-	for _, e := range s.sorted(s.previous) {
-		// A failed write shows again in Flush.
-		_, _ = out.Write(e.appendTo(out.AvailableBuffer()))
-	}
-	if err := out.Flush(); err != nil {
+	if err := s.writeSorted(s.file, s.previous); err != nil {
 		return err
 	}
 	end, err := s.file.Seek(0, io.SeekCurrent)
@@ -123,50 +120,63 @@ func (s *sorter) writePrevious() error {
 	return err
 }
 
+func (s *sorter) writeSorted(to io.Writer, entries []entry) error {
+	out := bufio.NewWriterSize(to, writeBuffer)
+	for _, e := range s.sorted(entries) {
+		// A failed write shows again in Flush.
+		_, _ = out.Write(e.appendTo(out.AvailableBuffer()))
+	}
+	return out.Flush()
+}
+
 // each visits all entries in order. More may be added afterwards, and visited again with these.
 func (s *sorter) each(visit func(entry) error) error {
-	if err := s.writing.Wait(); err != nil {
+	var latest bytes.Buffer
+	if err := cmp.Or(s.writing.Wait(), s.writeSorted(&latest, s.latest)); err != nil {
 		return explainFile(err)
 	}
-	return merge(s.ordering, s.runs(), visit)
-}
-
-func (s *sorter) runs() []run {
-	runs := []run{&memoryRun{s.sorted(s.latest)}}
-	var start int64
+	runs, start := []io.Reader{&latest}, int64(0)
 	for _, end := range s.ends {
-		in := bufio.NewReaderSize(io.NewSectionReader(s.file, start, end-start), runBuffer)
-		runs, start = append(runs, &fileRun{in: in}), end
+		runs, start = append(runs, io.NewSectionReader(s.file, start, end-start)), end
 	}
-	return runs
+	return s.merge(runs, visit)
 }
 
-type memoryRun struct{ rest []placed }
-
-func (r *memoryRun) next(e *entry) error {
-	if len(r.rest) == 0 {
-		return io.EOF
-	}
-	*e, r.rest = *r.rest[0].entry, r.rest[1:]
-	return nil
-}
-
-func (*memoryRun) complete(e entry) (entry, error) { return e, nil }
-
-// fileRun leaves an id in the file until its entry's turn, as every run has an entry waiting.
-type fileRun struct {
-	in       *bufio.Reader
+// runHead is the first unvisited entry of a run. Its id, which can be large, is read only when the entry is visited.
+type runHead struct {
+	sortable
 	idLength uint64
+	in       *bufio.Reader
 }
 
-func (r *fileRun) next(e *entry) (err error) {
-	r.idLength, err = e.readHead(r.in)
-	return err
-}
-
-func (r *fileRun) complete(e entry) (entry, error) {
-	id := make([]byte, r.idLength)
-	_, err := io.ReadFull(r.in, id)
-	e.id = string(id)
-	return e, err
+// merge visits the entries of sorted runs in order.
+func (o ordering) merge(runs []io.Reader, visit func(entry) error) error {
+	var heads []*runHead // sorted, with the least last
+	advance := func(h *runHead) (err error) {
+		if h.idLength, err = h.readHead(h.in); errors.Is(err, io.EOF) {
+			return nil
+		}
+		h.sortable = o.withKey(h.entry)
+		at, _ := slices.BinarySearchFunc(heads, h, func(a, b *runHead) int { return o.compare(b.sortable, a.sortable) })
+		heads = slices.Insert(heads, at, h)
+		return err
+	}
+	for _, run := range runs {
+		if err := advance(&runHead{sortable: sortable{entry: new(entry)}, in: bufio.NewReaderSize(run, runBuffer)}); err != nil {
+			return err
+		}
+	}
+	for len(heads) > 0 {
+		least := heads[len(heads)-1]
+		heads = heads[:len(heads)-1]
+		e, id := *least.entry, make([]byte, least.idLength)
+		if _, err := io.ReadFull(least.in, id); err != nil {
+			return err
+		}
+		e.id = string(id)
+		if err := cmp.Or(visit(e), advance(least)); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -17,15 +17,15 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/mapping"
 )
 
-// transactionPatience is how long an open Kafka transaction may hide the end of a partition.
-const transactionPatience = 5 * time.Second
+// transactionWait is how long an open Kafka transaction may hide the end of a partition.
+const transactionWait = 5 * time.Second
 
 // topic is Kafka's side of a comparison. One that does not exist has no logs.
 type topic struct {
 	name  string
 	index int64
 	logs  []log
-	// keyed is among how many of the first logs keys are placed.
+	// keyed is the number of partitions over which keys are spread.
 	keyed int
 	// oldest is the earliest time that a record of the rows can carry, or zero if that is not known.
 	oldest int64
@@ -45,23 +45,23 @@ type log struct {
 	wanted bool
 	// read is the offset up to which it was read, or zero.
 	read int64
-	// trimmedTo is the time of its first record if Kafka has deleted earlier ones, and otherwise zero.
-	trimmedTo int64
+	// logStartTime is the time of its first record if Kafka has deleted earlier ones, and otherwise zero.
+	logStartTime int64
 	// blocked is set if an open transaction kept its end from being read.
 	blocked bool
 }
 
-func openTopic(ctx context.Context, client *broker.Client, name string) (*topic, error) {
+func openTopic(ctx context.Context, client *broker.Client, name string, stored keyPartitions) (*topic, error) {
 	t := &topic{name: name, oldest: math.MaxInt64, keptSince: math.MaxInt64}
 	if mapping.CheckTopic(name) != nil {
 		return t, nil //nolint:nilerr // no such topic can exist
 	}
-	partitions, err := consumer.Partitions(ctx, client, name)
+	identity, partitions, err := consumer.Identify(ctx, client, []string{name})
 	switch {
 	case errors.Is(err, kafka.UnknownTopicOrPartition):
 		return t, nil
 	case errors.Is(err, kafka.TopicAuthorizationFailed):
-		t.forbid()
+		t.markForbidden()
 		return t, nil
 	case err != nil:
 		return nil, err
@@ -69,11 +69,15 @@ func openTopic(ctx context.Context, client *broker.Client, name string) (*topic,
 	for _, p := range partitions {
 		t.logs = append(t.logs, log{Partition: p})
 	}
+	t.keyed = len(t.logs)
+	if stored.partitions > 0 && stored.clusterID == identity.ClusterID && stored.topicID == identity.TopicIDs[name] {
+		t.keyed = min(t.keyed, stored.partitions)
+	}
 	return t, t.readSettings(ctx, client)
 }
 
-// forbid lets the comparison go on without the topic, whose events may well be parked for that very reason.
-func (t *topic) forbid() {
+// markForbidden lets the comparison go on without a topic that may not be read. Its events may be parked for the same reason.
+func (t *topic) markForbidden() {
 	t.unreadable = fmt.Errorf("this Kafka login may not read topic %s: grant it Read", t.name)
 }
 
@@ -122,7 +126,7 @@ func (t *topic) wanted() (partitions []consumer.Partition) {
 func (t *topic) readOn(ctx context.Context, client *broker.Client, since time.Time, visit func(partition int, r *consumer.Record) error) error {
 	partitions := t.wanted()
 	// Committed records may lie behind a transaction that is open.
-	ends, blocked, err := consumer.Settle(ctx, client, transactionPatience, partitions...)
+	ends, blocked, err := consumer.AwaitStable(ctx, client, transactionWait, partitions...)
 	if err != nil {
 		return err
 	}
@@ -138,22 +142,22 @@ func (t *topic) readOn(ctx context.Context, client *broker.Client, since time.Ti
 			return err
 		}
 		l.read = ends[p]
-		// Looked at last, in case retention overtook the reading.
-		if err := l.findTrim(ctx, client); err != nil {
+		// This comes last, in case retention deleted records during the read.
+		if err := l.readLogStart(ctx, client); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (l *log) findTrim(ctx context.Context, client *broker.Client) error {
+func (l *log) readLogStart(ctx context.Context, client *broker.Client) error {
 	earliest, err := consumer.Earliest(ctx, client, l.Partition)
 	if err != nil || earliest[l.Partition] == 0 {
 		return err
 	}
 	first, err := consumer.First(ctx, client, l.Partition, earliest[l.Partition], l.read)
-	if l.trimmedTo = always; first != nil {
-		l.trimmedTo = first.Time.UnixMilli()
+	if l.logStartTime = always; first != nil {
+		l.logStartTime = first.Time.UnixMilli()
 	}
 	return err
 }

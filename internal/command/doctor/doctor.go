@@ -2,9 +2,9 @@
 package doctor
 
 import (
-	"cmp"
 	"context"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -21,8 +21,8 @@ import (
 
 const checkLimit = 30 * time.Second
 
-// exam holds what earlier checks have learned for later ones. A nil field was not learned.
-type exam struct {
+// doctor holds what earlier checks have learned for later ones. A field stays nil if its check failed or was skipped.
+type doctor struct {
 	cfg *config.Config
 
 	conn   *pgx.Conn
@@ -32,6 +32,10 @@ type exam struct {
 	router *mapping.Router
 	// migration is set if the schema is of an earlier release.
 	migration *store.Migration
+	// installed says that the schema is current. checkpoint is nil before the relay's first start, and if stateErr is set.
+	installed  bool
+	checkpoint *store.Checkpoint
+	stateErr   error
 	// sampled counts the rows of the sample, and largest has the size of its largest record in each topic.
 	sampled int
 	largest map[string]config.Size
@@ -43,19 +47,24 @@ type exam struct {
 
 // check gives one finding or several. An error counts as a failed one.
 type check struct {
-	name string
-	// needs gives the reason to skip it, if there is one.
-	needs func() string
+	name  string
 	run   func(context.Context) ([]Finding, error)
+	needs []precondition
 }
 
-// Run makes every check whose ground it can reach.
+// precondition is something without which a check is skipped, such as the connection.
+type precondition struct {
+	met    func() bool
+	reason string
+}
+
+// Run makes every check. One is skipped when a check that it depends on has failed, such as the connection.
 func Run(ctx context.Context, cfg *config.Config) (*Report, error) {
-	e := &exam{cfg: cfg, kafka: broker.NewClient(cfg.Kafka)}
-	defer e.close()
+	d := &doctor{cfg: cfg, kafka: broker.NewClient(cfg.Kafka)}
+	defer d.close()
 	report := &Report{}
-	for _, c := range e.checks() {
-		findings := c.make(ctx)
+	for _, c := range d.checks() {
+		findings := c.findings(ctx)
 		if ctx.Err() != nil {
 			return nil, context.Cause(ctx)
 		}
@@ -64,41 +73,52 @@ func Run(ctx context.Context, cfg *config.Config) (*Report, error) {
 	return report, nil
 }
 
-func (e *exam) checks() []check {
+func (d *doctor) checks() []check {
+	needs := func(earlier []precondition, reason string, met func() bool) []precondition {
+		return slices.Concat(earlier, []precondition{{met, reason}})
+	}
+	connected := needs(nil, "needs a connection to Postgres", func() bool { return d.conn != nil && !d.conn.IsClosed() })
+	streams := slices.Concat(needs(nil, "source.mode is poll", func() bool { return d.cfg.Source.Mode != config.ModePoll }), connected)
+	hasTable := needs(connected, "needs the table", func() bool { return d.table != nil })
+	mapped := needs(hasTable, "needs a mapping that fits the table", func() bool { return d.router != nil })
+	migrated := needs(nil, "needs the schema to be migrated", func() bool { return d.migration == nil })
+	hasKafka := needs(nil, "needs a connection to Kafka", func() bool { return d.cluster != nil })
+	hasTopics := needs(hasKafka, "needs a topic that exists", func() bool { return len(d.topics) > 0 })
+	exactlyOnce := needs(nil, "kafka.delivery is at-least-once", func() bool { return d.cfg.Kafka.Delivery == config.ExactlyOnce })
 	return []check{
-		{"environment", nothing, checkEnvironment},
-		{"postgres", nothing, e.connect},
-		{"version", e.needsPostgres, e.checkVersion},
-		{"schema", e.needsPostgres, e.checkSchema},
-		{"table", e.needsPostgres, e.checkTable},
-		{"privileges", e.needsPostgres, e.checkPrivileges},
-		{"settings", e.needsPostgres, e.checkSettings},
-		{"rows", e.needsRouter, e.checkRows},
-		{"streaming", e.needsStream, e.checkStreaming},
-		{"senders", e.needsStream, e.checkSenders},
-		{"publication", e.needsStream, e.checkPublication},
-		{"slot", e.needsPostgres, e.checkSlot},
-		{"wal_cap", e.needsStream, e.checkWALCap},
-		{"spill", e.needsStream, e.checkSpill},
-		{"failover", e.needsStream, e.checkFailover},
-		{"transactions", e.needsStream, e.checkTransactions},
-		{"relay", e.readingState(e.needsTable), e.checkRelay},
-		{"parked", e.needsRouter, e.checkParked},
-		{"other_relays", e.readingState(e.needsTable), e.checkOtherRelays},
-		{"kafka", nothing, e.connectKafka},
-		{"brokers", e.needsKafka, e.checkBrokers},
-		{"topics", e.needsKafka, e.checkTopics},
-		{"producer", e.needsKafka, e.checkProducer},
-		{"exactly_once", e.needsTransactions, e.checkExactlyOnce},
-		{"replication", e.needsTopics, e.checkReplication},
-		{"sizes", e.needsTopics, e.checkSizes},
-		{"position", e.readingState(e.needsPosition), e.checkPosition},
+		{"environment", checkEnvironment, nil},
+		{"postgres", d.connect, nil},
+		{"version", d.checkVersion, connected},
+		{"schema", d.checkSchema, connected},
+		{"table", d.checkTable, connected},
+		{"privileges", d.checkPrivileges, connected},
+		{"settings", d.checkSettings, connected},
+		{"rows", d.checkRows, mapped},
+		{"streaming", d.checkStreaming, streams},
+		{"senders", d.checkSenders, streams},
+		{"publication", d.checkPublication, streams},
+		{"slot", d.checkSlot, connected},
+		{"wal_cap", d.checkWALCap, streams},
+		{"spill", d.checkSpill, streams},
+		{"failover", d.checkFailover, streams},
+		{"transactions", d.checkTransactions, streams},
+		{"relay", d.checkRelay, slices.Concat(hasTable, migrated)},
+		{"parked", d.checkParked, mapped},
+		{"other_relays", d.checkOtherRelays, slices.Concat(hasTable, migrated)},
+		{"kafka", d.connectKafka, nil},
+		{"brokers", d.checkBrokers, hasKafka},
+		{"topics", d.checkTopics, hasKafka},
+		{"producer", d.checkProducer, hasKafka},
+		{"exactly_once", d.checkExactlyOnce, slices.Concat(exactlyOnce, hasKafka)},
+		{"replication", d.checkReplication, hasTopics},
+		{"sizes", d.checkSizes, hasTopics},
+		{"position", d.checkPosition, slices.Concat(exactlyOnce, connected, hasKafka, migrated)},
 	}
 }
 
-func (c check) make(ctx context.Context) []Finding {
-	if reason := c.needs(); reason != "" {
-		return found(Skipped, "%s", reason)
+func (c check) findings(ctx context.Context) []Finding {
+	if i := slices.IndexFunc(c.needs, func(p precondition) bool { return !p.met() }); i >= 0 {
+		return found(Skipped, "%s", c.needs[i].reason)
 	}
 	ctx, cancel := context.WithTimeout(ctx, checkLimit)
 	defer cancel()
@@ -109,42 +129,11 @@ func (c check) make(ctx context.Context) []Finding {
 	return findings
 }
 
-func (e *exam) close() {
-	e.kafka.Close()
-	if e.conn != nil {
-		postgres.Close(e.conn)
+func (d *doctor) close() {
+	d.kafka.Close()
+	if d.conn != nil {
+		postgres.Close(d.conn)
 	}
-}
-
-func nothing() string { return "" }
-
-func unless(met bool, reason string) string {
-	if met {
-		return ""
-	}
-	return reason
-}
-
-func (e *exam) needsPostgres() string {
-	return unless(e.conn != nil && !e.conn.IsClosed(), "needs a connection to Postgres")
-}
-
-func (e *exam) needsStream() string {
-	return cmp.Or(unless(e.cfg.Source.Mode != config.ModePoll, "source.mode is poll"), e.needsPostgres())
-}
-
-func (e *exam) needsTable() string {
-	return cmp.Or(e.needsPostgres(), unless(e.table != nil, "needs the table"))
-}
-
-func (e *exam) needsRouter() string {
-	return cmp.Or(e.needsTable(), unless(e.router != nil, "needs a mapping that fits the table"))
-}
-
-func (e *exam) needsKafka() string { return unless(e.cluster != nil, "needs a connection to Kafka") }
-
-func (e *exam) needsTopics() string {
-	return cmp.Or(e.needsKafka(), unless(len(e.topics) > 0, "needs a topic that exists"))
 }
 
 func checkEnvironment(context.Context) (problems []Finding, _ error) {
@@ -154,21 +143,21 @@ func checkEnvironment(context.Context) (problems []Finding, _ error) {
 	return orPassed(problems, "no OUTBOX_RELAY_ variable looks misspelt"), nil
 }
 
-func (e *exam) connect(ctx context.Context) ([]Finding, error) {
-	conn, err := postgres.Observe(ctx, e.cfg.Postgres)
+func (d *doctor) connect(ctx context.Context) ([]Finding, error) {
+	conn, err := postgres.Observe(ctx, d.cfg.Postgres)
 	if err != nil && !event.IsMistake(err) {
 		return problem(Failed, "correct postgres.url, which must lead to the primary, or the server's pg_hba.conf", "%v", err), nil
 	}
 	if err != nil {
 		return nil, err
 	}
-	if e.server, err = postgres.DescribeServer(ctx, conn); err == nil {
-		e.slot, err = replication.ReadSlot(ctx, conn, e.cfg.Postgres.Slot)
+	if d.server, err = postgres.DescribeServer(ctx, conn); err == nil {
+		d.slot, err = replication.ReadSlot(ctx, conn, d.cfg.Postgres.Slot)
 	}
 	if err != nil {
 		postgres.Close(conn)
 		return nil, err
 	}
-	e.conn = conn
-	return found(Passed, "connected to the primary as %s, with no transaction pooler in between", e.server.Role), nil
+	d.conn = conn
+	return found(Passed, "connected to the primary as %s, with no transaction pooler in between", d.server.Role), nil
 }

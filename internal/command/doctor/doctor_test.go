@@ -28,7 +28,7 @@ func TestVersions(t *testing.T) {
 }
 
 func TestFailoverWithoutSlotsToCarryOver(t *testing.T) {
-	old, current := exam{server: postgres.Server{Version: 160010}}, exam{server: postgres.Server{Version: 170006}}
+	old, current := doctor{server: postgres.Server{Version: 160010}}, doctor{server: postgres.Server{Version: 170006}}
 	assertFinding(t, old.judgeFailover(standbys{}), Passed, "no standby")
 	assertFinding(t, old.judgeFailover(standbys{streaming: 1}), Warned, "pg_failover_slots")
 	assertFinding(t, current.judgeFailover(standbys{streaming: 1}), Warned, "primary_slot_name")
@@ -37,17 +37,17 @@ func TestFailoverWithoutSlotsToCarryOver(t *testing.T) {
 
 func TestOnlyAWholeTrackedTableFillsTheGapOfAFailover(t *testing.T) {
 	for afterwards, outbox := range map[string]*table.Table{"fill the gap": {Tracked: true}, "stop at a gap": {Tracked: true, Partitioned: true}} {
-		e := exam{server: postgres.Server{Version: 160010}, table: outbox}
-		assertFinding(t, e.judgeFailover(standbys{streaming: 1}), Warned, afterwards)
+		d := doctor{server: postgres.Server{Version: 160010}, table: outbox}
+		assertFinding(t, d.judgeFailover(standbys{streaming: 1}), Warned, afterwards)
 	}
 }
 
 func TestReplicationOfThreeCopies(t *testing.T) {
 	judge := func(leader string, inSync int, minimum string) []Finding {
-		e := exam{topics: []topic{{
+		d := doctor{topics: []topic{{
 			"orders", broker.Topic{Leaders: []string{leader}, Replicas: []int{3}, InSync: []int{inSync}}, map[string]string{"min.insync.replicas": minimum},
 		}}}
-		findings, _ := e.checkReplication(t.Context())
+		findings, _ := d.checkReplication(t.Context())
 		return findings
 	}
 	assertFinding(t, judge("kafka:9092", 2, "2"), Passed, "several replicas")

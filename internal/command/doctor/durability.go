@@ -29,15 +29,15 @@ func (t topic) lacksReplicas() bool {
 
 func (t topic) hasOneCopy() bool { return slices.Contains(t.Replicas, 1) }
 
-// weakness is a fault that several topics can share. Its message takes their names, and its fix the first.
-type weakness struct {
+// topicRisk is a fault that several topics can share. Its message takes their names, and its fix the first.
+type topicRisk struct {
 	level   Level
 	has     func(topic) bool
 	message string
 	fix     func(topic string) string
 }
 
-var weaknesses = []weakness{
+var topicRisks = []topicRisk{
 	{
 		Failed, topic.lacksReplicas, "a partition has no leader or too few replicas in sync, so writes wait, in %s",
 		func(name string) string {
@@ -60,19 +60,19 @@ var weaknesses = []weakness{
 	},
 }
 
-func (e *exam) checkReplication(context.Context) (problems []Finding, _ error) {
-	for _, w := range weaknesses {
-		if names := e.topicsWhere(w.has); len(names) > 0 {
+func (d *doctor) checkReplication(context.Context) (problems []Finding, _ error) {
+	for _, w := range topicRisks {
+		if names := d.topicsWhere(w.has); len(names) > 0 {
 			problems = append(problems, problem(w.level, w.fix(names[0]), w.message, nameTopics(names))...)
 		}
 	}
 	return orPassed(problems, "every partition has several replicas, and no setting that shows weakens them"), nil
 }
 
-func (e *exam) checkSizes(context.Context) (problems []Finding, _ error) {
+func (d *doctor) checkSizes(context.Context) (problems []Finding, _ error) {
 	var largest config.Size
-	for _, t := range e.topics {
-		size, limit := e.largest[t.name], config.Size(t.number("max.message.bytes"))
+	for _, t := range d.topics {
+		size, limit := d.largest[t.name], config.Size(t.number("max.message.bytes"))
 		if limit == 0 {
 			continue
 		}

@@ -20,9 +20,9 @@ type standbys struct {
 	awaited string
 }
 
-func (e *exam) checkFailover(ctx context.Context) ([]Finding, error) {
+func (d *doctor) checkFailover(ctx context.Context) ([]Finding, error) {
 	var s standbys
-	err := e.conn.QueryRow(ctx, `
+	err := d.conn.QueryRow(ctx, `
 		SELECT (SELECT count(*) FROM pg_stat_get_activity(NULL) JOIN pg_stat_replication USING (pid) WHERE datid IS NULL),
 		       array_agg(slot_name::text ORDER BY slot_name), array_agg(slot_name::text) FILTER (WHERE active),
 		       coalesce(current_setting('synchronized_standby_slots', true), '')
@@ -30,10 +30,10 @@ func (e *exam) checkFailover(ctx context.Context) ([]Finding, error) {
 	if err != nil {
 		return nil, err
 	}
-	return e.judgeFailover(s), nil
+	return d.judgeFailover(s), nil
 }
 
-func (e *exam) judgeFailover(s standbys) (problems []Finding) {
+func (d *doctor) judgeFailover(s standbys) (problems []Finding) {
 	awaited := strings.FieldsFunc(s.awaited, func(r rune) bool { return strings.ContainsRune(`, "`, r) })
 	for _, name := range awaited {
 		if !slices.Contains(s.active, strings.ToLower(name)) {
@@ -43,13 +43,13 @@ func (e *exam) judgeFailover(s standbys) (problems []Finding) {
 		}
 	}
 	afterwards := "stop at a gap"
-	if e.table != nil && e.table.Tracked && !e.table.Partitioned {
+	if d.table != nil && d.table.Tracked && !d.table.Partitioned {
 		afterwards = "fill the gap from the table"
 	}
 	switch {
 	case len(awaited)+len(s.slots)+s.streaming == 0:
 		return found(Passed, "the server has no standby")
-	case e.server.Major() < replication.FailoverSince:
+	case d.server.Major() < replication.FailoverSince:
 		return problem(Warned, fmt.Sprintf("upgrade to Postgres %d, or install pg_failover_slots", replication.FailoverSince),
 			"a promoted standby will lack the slot, so the relay will %s; Kafka may also get events that the standby never had", afterwards)
 	case len(awaited) == 0 && len(s.slots) == 0:
@@ -58,8 +58,8 @@ func (e *exam) judgeFailover(s standbys) (problems []Finding) {
 	case len(awaited) == 0:
 		problems = problem(Warned, awaitSQL(s.slots), "the stream waits for no standby, so after a failover Kafka may hold events that the database has lost")
 	}
-	if e.slot.Exists && !e.slot.Failover {
-		problems = append(problems, problem(Warned, "start the relay, which turns that on", "slot %s is not marked for failover", e.slot.Name)...)
+	if d.slot.Exists && !d.slot.Failover {
+		problems = append(problems, problem(Warned, "start the relay, which turns that on", "slot %s is not marked for failover", d.slot.Name)...)
 	}
 	return orPassed(problems, "the stream waits for %s; each standby also needs sync_replication_slots and hot_standby_feedback on", s.awaited)
 }

@@ -5,43 +5,85 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"time"
 
+	"github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/protocol/metadata"
 
+	"github.com/outbox-relay/outbox-relay/internal/config"
 	"github.com/outbox-relay/outbox-relay/internal/kafka/broker"
+	"github.com/outbox-relay/outbox-relay/internal/retry"
 )
 
-func (e *exam) connectKafka(ctx context.Context) ([]Finding, error) {
-	cluster, err := e.kafka.Cluster(ctx, nil)
+func (d *doctor) connectKafka(ctx context.Context) ([]Finding, error) {
+	cluster, err := d.kafka.Cluster(ctx, nil)
 	switch {
 	case errors.Is(err, broker.ErrAuthentication):
 		return problem(Failed, "correct kafka.sasl, or the client certificate in kafka.tls", "%v", err), nil
 	case err != nil:
 		return problem(Failed, "correct kafka.brokers or kafka.tls, or open the way to the brokers", "%v", err), nil
 	}
-	e.cluster = &cluster
+	d.cluster = &cluster
 	return found(Passed, "connected to cluster %s", cluster.ID), nil
 }
 
-func (e *exam) checkBrokers(ctx context.Context) ([]Finding, error) {
-	addrs := slices.Compact(slices.Sorted(slices.Values(slices.Concat(e.cluster.Brokers, e.cfg.Kafka.Brokers))))
+func (d *doctor) checkBrokers(ctx context.Context) ([]Finding, error) {
+	addrs := slices.Compact(slices.Sorted(slices.Values(slices.Concat(d.cluster.Brokers, d.cfg.Kafka.Brokers))))
 	problems := make([][]Finding, len(addrs))
 	var calls sync.WaitGroup
 	for i, addr := range addrs {
-		calls.Go(func() { problems[i] = e.checkBroker(ctx, addr) })
+		calls.Go(func() { problems[i] = d.checkBroker(ctx, addr) })
 	}
 	calls.Wait()
-	return orPassed(slices.Concat(problems...), "every advertised broker answers (%d)", len(e.cluster.Brokers)), nil
+	return orPassed(slices.Concat(problems...), "every advertised broker answers (%d)", len(d.cluster.Brokers)), nil
 }
 
-func (e *exam) checkBroker(ctx context.Context, addr string) []Finding {
-	switch _, err := broker.Call[*metadata.Response](ctx, e.kafka, addr, &metadata.Request{TopicNames: []string{}}); {
+func (d *doctor) checkBroker(ctx context.Context, addr string) []Finding {
+	switch _, err := broker.Call[*metadata.Response](ctx, d.kafka, addr, &metadata.Request{TopicNames: []string{}}); {
 	case err == nil:
 		return nil
-	case slices.Contains(e.cluster.Brokers, addr):
+	case slices.Contains(d.cluster.Brokers, addr):
 		return problem(Failed, "set that broker's advertised.listeners to an address that this machine reaches, or open the way to it",
 			"an advertised broker does not answer: %v", err)
 	default:
 		return problem(Warned, "correct kafka.brokers, or start that broker", "one of kafka.brokers does not answer: %v", err)
 	}
+}
+
+// coordinatorWait is how long a cluster may take to set up its first producer id or transaction.
+const coordinatorWait = 20 * time.Second
+
+// checkProducer applies to either delivery, since parked and replayed events are written outside transactions.
+func (d *doctor) checkProducer(ctx context.Context) ([]Finding, error) {
+	err := awaitCoordinator(ctx, func() error {
+		_, _, err := d.kafka.InitProducer(ctx, "", "", time.Minute)
+		return err
+	})
+	if errors.Is(err, kafka.ClusterAuthorizationFailed) {
+		return problem(Failed, d.kafka.ProducerFix(err, ""), "the relay may not write idempotently"), nil
+	}
+	return passedUnless(err, "the relay may write idempotently")
+}
+
+func (d *doctor) checkExactlyOnce(ctx context.Context) ([]Finding, error) {
+	id := d.cfg.Kafka.PositionTopic
+	switch err := awaitCoordinator(ctx, func() error { return d.kafka.CheckTransactionalID(ctx, id) }); {
+	case errors.Is(err, kafka.TransactionalIDAuthorizationFailed):
+		return problem(Failed, d.kafka.ProducerFix(err, id), "the relay may not use the transactional id %s", id), nil
+	case errors.Is(err, kafka.GroupCoordinatorNotAvailable):
+		return problem(Failed, "start the brokers that are down, or lower transaction.state.log.replication.factor and transaction.state.log.min.isr to the number of brokers",
+			"no broker coordinates transactions"), nil
+	case err != nil:
+		return problem(Failed, "use a cluster that supports transactions, or set kafka.delivery to "+config.AtLeastOnce, "%v", err), nil
+	}
+	return found(Passed, "the relay may use the transactional id %s", id), nil
+}
+
+// awaitCoordinator repeats a call while the cluster says that it is getting ready.
+func awaitCoordinator(ctx context.Context, call func() error) error {
+	backoff := retry.Backoff{Min: 20 * time.Millisecond, Max: time.Second}
+	return backoff.Repeat(ctx, coordinatorWait, func() (bool, error) {
+		err := call()
+		return errors.Is(err, kafka.GroupCoordinatorNotAvailable) || errors.Is(err, kafka.GroupLoadInProgress), err
+	})
 }

@@ -10,18 +10,17 @@ import (
 
 	"github.com/outbox-relay/outbox-relay/internal/config"
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
-	"github.com/outbox-relay/outbox-relay/internal/postgres/store"
 )
 
 const (
-	// leaderConnections counts those of a leader, and the one from which it looks at a silent one.
+	// leaderConnections counts a leader's connections, with the one that it opens to check on a silent server.
 	leaderConnections = 5
 	// scanKeyBytes is the least that the server keeps for each row of a scan, and scanMemory how much of that needs no file.
 	scanKeyBytes, scanMemory = 20, 32 << 20
 )
 
-// imposed are the server's settings that can stop the relay, and that its sessions cannot override.
-type imposed struct {
+// serverLimits are the server's settings that can stop the relay, and that its sessions cannot override.
+type serverLimits struct {
 	role string
 	// connections is the lower of the role's and the database's limit, and tempFiles is in bytes. Each is -1 for no limit.
 	connections int
@@ -34,13 +33,13 @@ type imposed struct {
 	senders     []string
 }
 
-func (e *exam) checkSettings(ctx context.Context) ([]Finding, error) {
-	s := imposed{role: e.server.Role, synchronous: e.server.SynchronousStandbys}
+func (d *doctor) checkSettings(ctx context.Context) ([]Finding, error) {
+	s := serverLimits{role: d.server.Role, synchronous: d.server.SynchronousStandbys}
 	var table uint32
-	if e.table != nil {
-		table, s.tracked = e.table.OID, e.table.Tracked
+	if d.table != nil {
+		table, s.tracked = d.table.OID, d.table.Tracked
 	}
-	err := e.conn.QueryRow(ctx, `
+	err := d.conn.QueryRow(ctx, `
 		SELECT coalesce(CASE WHEN NOT rolsuper THEN least(nullif(rolconnlimit, -1), nullif(datconnlimit, -1)) END, -1),
 		       (SELECT greatest(setting::bigint * 1024, -1) FROM pg_settings WHERE name = 'temp_file_limit'),
 		       (SELECT coalesce(sum(pg_table_size(oid)), 0)::bigint FROM pg_class WHERE oid = $1 OR oid IN (SELECT relid FROM pg_partition_tree($1))),
@@ -48,7 +47,7 @@ func (e *exam) checkSettings(ctx context.Context) ([]Finding, error) {
 		FROM pg_roles, pg_database WHERE rolname = session_user AND datname = current_database()`, table).
 		Scan(&s.connections, &s.tempFiles, &s.tableBytes, &s.senders)
 	if err == nil && s.tracked && s.tempFiles >= 0 && s.tempFiles < s.tableBytes {
-		s.toScan, err = e.countToScan(ctx)
+		s.toScan, err = d.countToScan(ctx)
 	}
 	if err != nil {
 		return nil, err
@@ -57,19 +56,16 @@ func (e *exam) checkSettings(ctx context.Context) ([]Finding, error) {
 	return orPassed(problems, "no limit on connections or temporary files is in the way, and no commit waits for an absent standby"), nil
 }
 
-func (e *exam) countToScan(ctx context.Context) (rows int64, err error) {
-	if installed, err := store.Installed(ctx, e.conn); !installed || err != nil {
-		return 0, nil //nolint:nilerr // another check reports that
+func (d *doctor) countToScan(ctx context.Context) (rows int64, err error) {
+	row := d.checkpoint
+	if row == nil || row.Snapshot.IsZero() || row.Phase.UsesSlot() && d.slot.Exists && !d.slot.Invalid {
+		return 0, nil
 	}
-	row, err := store.Load(ctx, e.conn, e.cfg.Name)
-	if err != nil || row == nil || row.Snapshot.IsZero() || row.Phase.UsesSlot() && e.slot.Exists && !e.slot.Invalid {
-		return 0, err
-	}
-	err = e.conn.QueryRow(ctx, "SELECT count(*) FROM "+e.table.SQL()+" WHERE NOT "+e.table.SentSQL(row.Snapshot, row.HighSeq)).Scan(&rows)
+	err = d.conn.QueryRow(ctx, "SELECT count(*) FROM "+d.table.SQL()+" WHERE NOT "+d.table.SentSQL(row.Snapshot, row.HighSeq)).Scan(&rows)
 	return rows, err
 }
 
-func (s imposed) judgeConnections() []Finding {
+func (s serverLimits) judgeConnections() []Finding {
 	if s.connections < 0 || s.connections >= leaderConnections {
 		return nil
 	}
@@ -82,7 +78,7 @@ func (s imposed) judgeConnections() []Finding {
 		s.role, leaderConnections), "the relay may open only %d connections, and a leader can need %d", s.connections, leaderConnections)
 }
 
-func (s imposed) judgeTempFiles() []Finding {
+func (s serverLimits) judgeTempFiles() []Finding {
 	fix := fmt.Sprintf("ALTER ROLE %s SET temp_file_limit = -1; and restart the relay", postgres.Identifier(s.role))
 	switch limit := config.Size(s.tempFiles); {
 	case s.tempFiles < 0 || s.tempFiles >= s.tableBytes:
@@ -100,8 +96,8 @@ var (
 	standbyName = regexp.MustCompile(`"(?:[^"]|"")*"|[^\s,]+`)
 )
 
-// judgeStandbys goes by names, as an ordinary role may not see whether a standby is synchronous.
-func (s imposed) judgeStandbys() []Finding {
+// judgeStandbys compares names, since an ordinary role may not see whether a standby is synchronous.
+func (s serverLimits) judgeStandbys() []Finding {
 	needed, list := 1, s.synchronous
 	if parts := standbyList.FindStringSubmatch(list); parts != nil {
 		needed, _ = strconv.Atoi(parts[1])

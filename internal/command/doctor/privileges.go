@@ -11,8 +11,8 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/postgres/store"
 )
 
-// lackingSQL lists the grants that the role lacks on the outbox table ($1) and its sequence ($2). $3 asks for DELETE.
-const lackingSQL = `
+// missingGrantsSQL lists the grants that the role lacks on the outbox table ($1) and its sequence ($2). $3 asks for DELETE.
+const missingGrantsSQL = `
 SELECT format('GRANT USAGE ON SCHEMA %s', relnamespace::regnamespace) FROM pg_class WHERE oid = $1 AND NOT has_schema_privilege(relnamespace, 'USAGE')
 UNION ALL
 SELECT format('GRANT %s ON %s.%I', privilege, relnamespace::regnamespace, relname)
@@ -30,46 +30,46 @@ SELECT to_regnamespace('outbox_relay') IS NOT NULL,
                    AND (relname IN ('version', 'discarded', 'checkpoint', 'receipt') OR 'outbox_relay.' || relname = ANY ($1))),
                 has_schema_privilege(to_regnamespace('outbox_relay'), 'CREATE'), has_database_privilege(current_database(), 'CREATE'))`
 
-func (e *exam) checkPrivileges(ctx context.Context) ([]Finding, error) {
+func (d *doctor) checkPrivileges(ctx context.Context) ([]Finding, error) {
 	var exists, usable bool
 	var problems []Finding
-	switch err := e.conn.QueryRow(ctx, stateSQL, store.RelayTables).Scan(&exists, &usable); {
+	switch err := d.conn.QueryRow(ctx, stateSQL, store.RelayTables).Scan(&exists, &usable); {
 	case err != nil:
 		return nil, err
 	case usable:
 	case exists:
-		problems = problem(Failed, strings.Join(store.GrantsSQL(e.server.Role), " "), "role %s may not keep its state in the schema outbox_relay", e.server.Role)
+		problems = problem(Failed, strings.Join(store.GrantsSQL(d.server.Role), " "), "role %s may not keep its state in the schema outbox_relay", d.server.Role)
 	default:
 		problems = problem(Failed, "have a DBA run the SQL that `outbox-relay init --print` gives",
-			"the schema outbox_relay does not exist, and role %s may not make it", e.server.Role)
+			"the schema outbox_relay does not exist, and role %s may not make it", d.server.Role)
 	}
-	if e.table == nil {
-		return orPassed(problems, "role %s can keep the relay's state", e.server.Role), nil
+	if d.table == nil {
+		return orPassed(problems, "role %s can keep the relay's state", d.server.Role), nil
 	}
-	onTable, err := e.checkTablePrivileges(ctx)
+	onTable, err := d.checkTablePrivileges(ctx)
 	if problems = append(problems, onTable...); err != nil {
 		return problems, err
 	}
-	return orPassed(problems, "role %s can read the table and keep the relay's state", e.server.Role), nil
+	return orPassed(problems, "role %s can read the table and keep the relay's state", d.server.Role), nil
 }
 
-func (e *exam) checkTablePrivileges(ctx context.Context) (problems []Finding, _ error) {
+func (d *doctor) checkTablePrivileges(ctx context.Context) (problems []Finding, _ error) {
 	var sequence uint32
-	if e.table.Tracked {
-		sequence = e.table.Sequence
+	if d.table.Tracked {
+		sequence = d.table.Sequence
 	}
-	rows, _ := e.conn.Query(ctx, lackingSQL, e.table.OID, sequence, e.cfg.Outbox.Retention > 0)
+	rows, _ := d.conn.Query(ctx, missingGrantsSQL, d.table.OID, sequence, d.cfg.Outbox.Retention > 0)
 	grants, err := pgx.CollectRows(rows, pgx.RowTo[string])
 	if err != nil {
 		return nil, err
 	}
-	role := postgres.Identifier(e.server.Role)
+	role := postgres.Identifier(d.server.Role)
 	if to := " TO " + role + ";"; len(grants) > 0 {
-		problems = problem(Failed, strings.Join(grants, to+" ")+to, "role %s lacks privileges on %s", e.server.Role, e.table.Name)
+		problems = problem(Failed, strings.Join(grants, to+" ")+to, "role %s lacks privileges on %s", d.server.Role, d.table.Name)
 	}
 	var hidden bool
-	if err = e.conn.QueryRow(ctx, "SELECT row_security_active($1::oid)", e.table.OID).Scan(&hidden); hidden {
-		problems = append(problems, problem(Failed, fmt.Sprintf("ALTER ROLE %s BYPASSRLS;", role), "row security on %s applies to role %s", e.table.Name, e.server.Role)...)
+	if err = d.conn.QueryRow(ctx, "SELECT row_security_active($1::oid)", d.table.OID).Scan(&hidden); hidden {
+		problems = append(problems, problem(Failed, fmt.Sprintf("ALTER ROLE %s BYPASSRLS;", role), "row security on %s applies to role %s", d.table.Name, d.server.Role)...)
 	}
 	return problems, err
 }

@@ -37,7 +37,7 @@ func problem(level Level, fix, format string, args ...any) []Finding {
 	return []Finding{{Level: level, Message: report.Line(fmt.Sprintf(format, args...)), Fix: fix}}
 }
 
-// orPassed stands in for a list of problems that is empty.
+// orPassed returns the problems or, if there are none, a finding that says so.
 func orPassed(problems []Finding, format string, args ...any) []Finding {
 	if len(problems) > 0 {
 		return problems
@@ -45,10 +45,18 @@ func orPassed(problems []Finding, format string, args ...any) []Finding {
 	return found(Passed, format, args...)
 }
 
+// passedUnless is the outcome of a check that can only fail with an error.
+func passedUnless(err error, format string, args ...any) ([]Finding, error) {
+	if err != nil {
+		return nil, err
+	}
+	return found(Passed, format, args...), nil
+}
+
 // causeAndFix splits a message at its first colon outside brackets.
 var causeAndFix = regexp.MustCompile(`^((?:\([^)]*\)|[^(])*?): (.*)$`)
 
-// fromError takes over what the relay itself would say. Its mistakes of set-up read "cause: fix".
+// fromError makes a finding of the relay's own error. A mistake in the set-up reads "cause: fix".
 func fromError(level Level, err error) Finding {
 	if parts := causeAndFix.FindStringSubmatch(err.Error()); event.IsMistake(err) && parts != nil {
 		return Finding{Level: level, Message: parts[1], Fix: parts[2]}

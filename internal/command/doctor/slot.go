@@ -5,58 +5,54 @@ import (
 	"fmt"
 
 	"github.com/outbox-relay/outbox-relay/internal/config"
-	"github.com/outbox-relay/outbox-relay/internal/event"
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
 	"github.com/outbox-relay/outbox-relay/internal/postgres/store"
 	"github.com/outbox-relay/outbox-relay/internal/relay/preflight"
 	"github.com/outbox-relay/outbox-relay/internal/replication"
 )
 
-func (e *exam) checkPublication(ctx context.Context) ([]Finding, error) {
-	state, err := replication.NewPublication(e.cfg, e.server).Inspect(ctx, e.conn)
+func (d *doctor) checkPublication(ctx context.Context) ([]Finding, error) {
+	state, err := replication.NewPublication(d.cfg, d.server).Inspect(ctx, d.conn)
 	if err != nil || state.Fault == "" {
-		return passedUnless(err, "publication %s sends every insert whole", e.cfg.Postgres.Publication)
+		return passedUnless(err, "publication %s sends every insert whole", d.cfg.Postgres.Publication)
 	}
-	if state.Exists || e.slot.Exists || e.table == nil {
-		return problem(e.streamLevel(), state.Fix, "%s", state.Fault), nil
+	if state.Exists || d.slot.Exists || d.table == nil {
+		return problem(d.cannotStreamLevel(), state.Fix, "%s", state.Fault), nil
 	}
 	var mayCreate bool
-	err = e.conn.QueryRow(ctx, "SELECT has_database_privilege(current_database(), 'CREATE') AND pg_has_role(relowner, 'USAGE') FROM pg_class WHERE oid = $1",
-		e.table.OID).Scan(&mayCreate)
+	err = d.conn.QueryRow(ctx, "SELECT has_database_privilege(current_database(), 'CREATE') AND pg_has_role(relowner, 'USAGE') FROM pg_class WHERE oid = $1",
+		d.table.OID).Scan(&mayCreate)
 	if err != nil || mayCreate {
 		return passedUnless(err, "%s yet; the relay will make it", state.Fault)
 	}
-	return problem(e.streamLevel(), state.Fix, "%s, and the role may not make it", state.Fault), nil
+	return problem(d.cannotStreamLevel(), state.Fix, "%s, and the role may not make it", state.Fault), nil
 }
 
-func (e *exam) checkSlot(ctx context.Context) ([]Finding, error) {
-	slot := e.slot
-	switch polls := e.cfg.Source.Mode == config.ModePoll; {
+func (d *doctor) checkSlot(ctx context.Context) ([]Finding, error) {
+	slot := d.slot
+	switch polls := d.cfg.Source.Mode == config.ModePoll; {
 	case polls && (!slot.Exists || slot.Foreign):
 		return found(Passed, "polling needs no slot, and there is none"), nil
 	case !slot.Exists:
-		return e.checkFreeSlots(ctx)
+		return d.checkFreeSlots(ctx)
 	}
 	if err := slot.CheckKind(); err != nil {
 		return nil, err
 	}
-	row, err := e.checkpoint(ctx)
-	switch {
-	case err != nil:
-		return nil, err
+	switch row := d.checkpoint; {
 	case row == nil || row.OwnsSlot(slot.Name) || row.Slot != slot.Name && row.Phase.UsesSlot():
-	case e.cfg.Source.Mode == config.ModePoll:
+	case d.cfg.Source.Mode == config.ModePoll:
 		return found(Passed, "polling needs no slot, and leaves slot %s alone, which is not the relay's", slot.Name), nil
 	case row.Phase.UsesSnapshot():
-		return []Finding{fromError(e.streamLevel(), slot.NotOwned())}, nil
+		return []Finding{fromError(d.cannotStreamLevel(), slot.NotOwned())}, nil
 	}
-	led, err := store.IsLed(ctx, e.conn, e.cfg.Name)
+	led, err := store.IsLed(ctx, d.conn, d.cfg.Name)
 	held := config.Size(slot.Retained)
 	switch {
 	case err != nil:
 		return nil, err
 	case slot.Invalid:
-		return problem(e.streamLevel(), "a relay on a tracked table replaces it; otherwise run `outbox-relay recover`",
+		return problem(d.cannotStreamLevel(), "a relay on a tracked table replaces it; otherwise run `outbox-relay recover`",
 			"slot %s was invalidated by Postgres", slot.Name), nil
 	case slot.ActivePID != 0 && !led:
 		return problem(Warned, "stop that client before the relay starts", "slot %s is read by process %d, which is not this relay", slot.Name, slot.ActivePID), nil
@@ -71,57 +67,45 @@ func (e *exam) checkSlot(ctx context.Context) ([]Finding, error) {
 	}
 }
 
-// checkpoint returns nil before the relay's first start, and where the privileges check has failed.
-func (e *exam) checkpoint(ctx context.Context) (row *store.Checkpoint, err error) {
-	installed, err := store.Installed(ctx, e.conn)
-	if installed && err == nil {
-		row, err = store.Load(ctx, e.conn, e.cfg.Name)
-	}
-	if event.IsMistake(err) {
-		return nil, nil
-	}
-	return row, err
-}
-
-func (e *exam) checkFreeSlots(ctx context.Context) ([]Finding, error) {
+func (d *doctor) checkFreeSlots(ctx context.Context) ([]Finding, error) {
 	var used, limit int
-	err := e.conn.QueryRow(ctx, "SELECT count(*), current_setting('max_replication_slots')::int FROM pg_replication_slots").Scan(&used, &limit)
+	err := d.conn.QueryRow(ctx, "SELECT count(*), current_setting('max_replication_slots')::int FROM pg_replication_slots").Scan(&used, &limit)
 	if err != nil || used < limit {
-		return passedUnless(err, "slot %s does not exist; %d of %d are free", e.slot.Name, limit-used, limit)
+		return passedUnless(err, "slot %s does not exist; %d of %d are free", d.slot.Name, limit-used, limit)
 	}
-	return problem(e.streamLevel(), fmt.Sprintf("drop one that is unused, or run ALTER SYSTEM SET max_replication_slots = %d; and restart Postgres", limit+4),
-		"slot %s does not exist, and none of the %d slots is free", e.slot.Name, limit), nil
+	return problem(d.cannotStreamLevel(), fmt.Sprintf("drop one that is unused, or run ALTER SYSTEM SET max_replication_slots = %d; and restart Postgres", limit+4),
+		"slot %s does not exist, and none of the %d slots is free", d.slot.Name, limit), nil
 }
 
-func (e *exam) checkWALCap(ctx context.Context) ([]Finding, error) {
+func (d *doctor) checkWALCap(ctx context.Context) ([]Finding, error) {
 	var limit config.Size
-	if err := e.conn.QueryRow(ctx, "SELECT pg_size_bytes(current_setting('max_slot_wal_keep_size'))").Scan(&limit); err != nil {
+	if err := d.conn.QueryRow(ctx, "SELECT pg_size_bytes(current_setting('max_slot_wal_keep_size'))").Scan(&limit); err != nil {
 		return nil, err
 	}
 	fix := fmt.Sprintf("ALTER SYSTEM SET max_slot_wal_keep_size = %s; SELECT pg_reload_conf(); -- or what the disk can spare",
-		postgres.Literal(fmt.Sprintf("%dGB", max(10, e.cfg.Source.WALBudget>>29))))
+		postgres.Literal(fmt.Sprintf("%dGB", max(10, d.cfg.Source.WALBudget>>29))))
 	switch {
 	case limit < 0:
 		return problem(Warned, fix, "max_slot_wal_keep_size is unlimited, so the slot of a relay that is down can fill the disk"), nil
-	case e.table != nil && preflight.Setup(e.cfg, e.server, e.table).Budget() > int64(limit):
+	case d.table != nil && preflight.Setup(d.cfg, d.server, d.table).Budget() > int64(limit):
 		return problem(Warned, "lower source.wal_budget, or run "+fix,
-			"max_slot_wal_keep_size (%s) is below source.wal_budget (%s), so Postgres will invalidate the slot first", limit, e.cfg.Source.WALBudget), nil
+			"max_slot_wal_keep_size (%s) is below source.wal_budget (%s), so Postgres will invalidate the slot first", limit, d.cfg.Source.WALBudget), nil
 	default:
 		return found(Passed, "a slot may hold up to %s", limit), nil
 	}
 }
 
-func (e *exam) checkSpill(ctx context.Context) ([]Finding, error) {
+func (d *doctor) checkSpill(ctx context.Context) ([]Finding, error) {
 	var transactions int64
 	var spilled, decoded, memory config.Size
-	err := e.conn.QueryRow(ctx, `
+	err := d.conn.QueryRow(ctx, `
 		SELECT coalesce(sum(spill_txns), 0), coalesce(sum(spill_bytes), 0), coalesce(sum(total_bytes), 0),
 		       pg_size_bytes(current_setting('logical_decoding_work_mem'))
-		FROM pg_stat_replication_slots WHERE slot_name = $1`, e.slot.Name).Scan(&transactions, &spilled, &decoded, &memory)
+		FROM pg_stat_replication_slots WHERE slot_name = $1`, d.slot.Name).Scan(&transactions, &spilled, &decoded, &memory)
 	figures := fmt.Sprintf("decoding has spilled %s of %s to disk, in %d transactions", spilled, decoded, transactions)
 	if err != nil || spilled <= decoded/2 {
 		return passedUnless(err, "%s", figures)
 	}
 	return problem(Warned, fmt.Sprintf("write smaller transactions, or run ALTER ROLE %s SET logical_decoding_work_mem = '%dMB';",
-		postgres.Identifier(e.server.Role), max(64, memory>>18)), "%s, which slows the stream", figures), nil
+		postgres.Identifier(d.server.Role), max(64, memory>>18)), "%s, which slows the stream", figures), nil
 }

@@ -13,18 +13,18 @@ import (
 
 const sampleRows = 1000
 
-func (e *exam) checkTable(ctx context.Context) (problems []Finding, _ error) {
-	t, err := table.Describe(ctx, e.conn, e.cfg)
+func (d *doctor) checkTable(ctx context.Context) (problems []Finding, _ error) {
+	t, err := table.Describe(ctx, d.conn, d.cfg)
 	if err != nil {
 		return nil, err
 	}
-	e.table = t
+	d.table = t
 	if router, err := t.Router(); err != nil {
 		problems = append(problems, fromError(Failed, err))
 	} else {
-		e.router = router
+		d.router = router
 	}
-	if err := preflight.CheckMode(e.cfg, capable, t); err != nil {
+	if err := preflight.CheckMode(d.cfg, streamingServer, t); err != nil {
 		problems = append(problems, fromError(Failed, err))
 	} else if fault := t.TrackingFault(); fault != nil {
 		problems = append(problems, fromError(Warned, fault))
@@ -40,28 +40,28 @@ func (e *exam) checkTable(ctx context.Context) (problems []Finding, _ error) {
 }
 
 // checkRows maps a sample, the latest rows of a tracked table, and so learns the topics and sizes in use.
-func (e *exam) checkRows(ctx context.Context) ([]Finding, error) {
-	reader, err := table.OpenReader(ctx, e.cfg, e.table)
+func (d *doctor) checkRows(ctx context.Context) ([]Finding, error) {
+	reader, err := table.OpenReader(ctx, d.cfg, d.table)
 	if err != nil {
 		return nil, err
 	}
 	defer reader.Close()
-	if where := e.cfg.Source.BackfillWhere; where != "" {
+	if where := d.cfg.Source.BackfillWhere; where != "" {
 		if err := reader.CheckCondition(ctx, where); err != nil {
 			return nil, err
 		}
 	}
-	listing, err := reader.List(ctx, e.sampleSQL(), "")
-	e.largest = map[string]config.Size{}
+	listing, err := reader.List(ctx, d.sampleSQL(), "")
+	d.largest = map[string]config.Size{}
 	var unusable []error
 	for rows := 1; rows > 0 && err == nil; {
 		rows, err = listing.Next(ctx, func(row *table.Row) error {
-			e.sampled++
-			record, fault, err := reader.Route(e.router, row)
+			d.sampled++
+			record, fault, err := reader.Route(d.router, row)
 			if fault != nil {
 				unusable = append(unusable, fault)
 			} else if err == nil {
-				e.largest[record.Topic] = max(e.largest[record.Topic], config.Size(record.Size()))
+				d.largest[record.Topic] = max(d.largest[record.Topic], config.Size(record.Size()))
 			}
 			return err
 		})
@@ -71,29 +71,29 @@ func (e *exam) checkRows(ctx context.Context) ([]Finding, error) {
 		return nil, err
 	case len(unusable) > 0:
 		return problem(Warned, "correct what the application writes, or the config's outbox section",
-			"%d of %d sampled rows make no record, and such rows are parked; the first: %v", len(unusable), e.sampled, unusable[0]), nil
+			"%d of %d sampled rows make no record, and such rows are parked; the first: %v", len(unusable), d.sampled, unusable[0]), nil
 	default:
-		return found(Passed, "each of %d sampled rows makes a record", e.sampled), nil
+		return found(Passed, "each of %d sampled rows makes a record", d.sampled), nil
 	}
 }
 
-func (e *exam) sampleSQL() string {
+func (d *doctor) sampleSQL() string {
 	order := ""
-	if e.table.Tracked {
-		order = " ORDER BY " + e.table.TxIDSQL() + " DESC"
+	if d.table.Tracked {
+		order = " ORDER BY " + d.table.TxIDSQL() + " DESC"
 	}
-	return fmt.Sprintf("ctid = ANY (ARRAY(SELECT ctid FROM %s%s LIMIT %d))", e.table.SQL(), order, sampleRows)
+	return fmt.Sprintf("ctid = ANY (ARRAY(SELECT ctid FROM %s%s LIMIT %d))", d.table.SQL(), order, sampleRows)
 }
 
-func (e *exam) checkRelay(ctx context.Context) ([]Finding, error) {
-	state, err := status.Gather(ctx, e.conn, e.cfg, e.server, e.table)
+func (d *doctor) checkRelay(ctx context.Context) ([]Finding, error) {
+	state, err := status.Gather(ctx, d.conn, d.cfg, d.server, d.table)
 	if err != nil {
 		return nil, err
 	}
 	var problems []Finding
 	switch {
 	case state.State == status.NotStarted:
-		return e.checkFirstStart(), nil
+		return d.checkFirstStart(), nil
 	case state.GapKind == checkpoint.GapOlderShape:
 		problems = found(Failed, "the relay is stopped: %s", state.Gap)
 	case state.State == status.Stopped:
@@ -114,11 +114,11 @@ func (e *exam) checkRelay(ctx context.Context) ([]Finding, error) {
 	return orPassed(problems, "the relay on %s leads, in mode %s", state.Leader, state.Mode), nil
 }
 
-func (e *exam) checkFirstStart() []Finding {
-	source := e.cfg.Source
-	if e.sampled > 0 && !e.slot.Exists && !e.table.MadeByInit && source.Backfill == "" && source.BackfillWhere == "" {
+func (d *doctor) checkFirstStart() []Finding {
+	source := d.cfg.Source
+	if d.sampled > 0 && !d.slot.Exists && !d.table.MadeByInit && source.Backfill == "" && source.BackfillWhere == "" {
 		return problem(Failed, "set source.backfill to all to publish them, or to none",
 			"the relay will not start, as the table already has rows, which may have been sent long ago")
 	}
-	return found(Passed, "no relay has run under the name %s yet", e.cfg.Name)
+	return found(Passed, "no relay has run under the name %s yet", d.cfg.Name)
 }

@@ -23,78 +23,78 @@ type topic struct {
 }
 
 // topicNames lists the topics of the config and the sample, and those in the cluster that fit the template.
-func (e *exam) topicNames() []string {
-	mapping := e.cfg.Mapping()
-	names := slices.AppendSeq(mapping.FixedTopics(), maps.Keys(e.largest))
-	// A template that fits any name says nothing of whose a topic is.
+func (d *doctor) topicNames() []string {
+	mapping := d.cfg.Mapping()
+	names := slices.AppendSeq(mapping.FixedTopics(), maps.Keys(d.largest))
+	// A template that fits any name does not show which topics are the relay's.
 	if !mapping.MayRouteTo("") {
-		for name, info := range e.cluster.Topics {
+		for name, info := range d.cluster.Topics {
 			if !info.Internal && mapping.MayRouteTo(name) {
 				names = append(names, name)
 			}
 		}
 	}
-	if e.cfg.Kafka.Delivery == config.ExactlyOnce {
-		names = append(names, e.cfg.Kafka.PositionTopic)
+	if d.cfg.Kafka.Delivery == config.ExactlyOnce {
+		names = append(names, d.cfg.Kafka.PositionTopic)
 	}
 	return slices.Compact(slices.Sorted(slices.Values(names)))
 }
 
-func (e *exam) isPositionTopic(name string) bool {
-	return e.cfg.Kafka.Delivery == config.ExactlyOnce && name == e.cfg.Kafka.PositionTopic
+func (d *doctor) isPositionTopic(name string) bool {
+	return d.cfg.Kafka.Delivery == config.ExactlyOnce && name == d.cfg.Kafka.PositionTopic
 }
 
-func (e *exam) checkTopics(ctx context.Context) (problems []Finding, _ error) {
-	names := e.topicNames()
+func (d *doctor) checkTopics(ctx context.Context) (problems []Finding, _ error) {
+	names := d.topicNames()
 	if len(names) == 0 {
 		return found(Skipped, "no row or topic shows yet which topics outbox.topic leads to"), nil
 	}
-	rights, err := e.kafka.Rights(ctx, names)
+	rights, err := d.kafka.Rights(ctx, names)
 	if err != nil {
 		return nil, err
 	}
 	for _, name := range names {
-		problems = append(problems, e.checkTopic(ctx, name, rights[name])...)
+		problems = append(problems, d.checkTopic(ctx, name, rights[name])...)
 	}
-	if len(e.topics) > 0 && !slices.ContainsFunc(problems, func(f Finding) bool { return f.Level != Passed }) {
-		problems = append(problems, found(Passed, "the relay may write to %s", nameTopics(e.topicsWhere(func(topic) bool { return true })))...)
+	if len(d.topics) > 0 && !slices.ContainsFunc(problems, func(f Finding) bool { return f.Level != Passed }) {
+		problems = append(problems, found(Passed, "the relay may write to %s", nameTopics(d.topicsWhere(func(topic) bool { return true })))...)
 	}
 	return problems, nil
 }
 
-func (e *exam) checkTopic(ctx context.Context, name string, described broker.TopicRights) []Finding {
+func (d *doctor) checkTopic(ctx context.Context, name string, described broker.TopicRights) []Finding {
 	switch err := described.Err; {
 	case errors.Is(err, kafka.TopicAuthorizationFailed):
-		return problem(Failed, e.grant("Write", name), "the relay may not see topic %s", name)
+		return problem(Failed, d.grant("Write", name), "the relay may not see topic %s", name)
 	case errors.Is(err, kafka.UnknownTopicOrPartition):
-		return append(e.checkMissingTopic(ctx, name), e.checkRights(name, described)...)
+		return append(d.checkMissingTopic(ctx, name), d.checkRights(name, described)...)
 	case err != nil:
 		return found(Failed, "topic %s: %v", name, err)
 	}
-	problems := e.checkRights(name, described)
+	problems := d.checkRights(name, described)
 	if described.Write == broker.Unknown {
 		problems = append(problems, found(Warned, "the broker does not say whether the relay may write to topic %s", name)...)
 	}
-	// The relay publishes without the settings, so whatever hides them is no failure.
-	settings, err := e.kafka.TopicConfig(ctx, name)
+	// The relay needs none of the settings to publish, so it is only a warning if they cannot be read.
+	settings, err := d.kafka.TopicConfig(ctx, name)
 	switch {
 	case errors.Is(err, kafka.TopicAuthorizationFailed):
-		problems = append(problems, problem(Warned, e.grant("DescribeConfigs", name), "the settings of topic %s are hidden, so they go unchecked", name)...)
+		problems = append(problems, problem(Warned, d.grant("DescribeConfigs", name), "the settings of topic %s are hidden, so they go unchecked", name)...)
 	case err != nil:
 		problems = append(problems, found(Warned, "the settings of topic %s go unchecked: %v", name, err)...)
-	case e.isPositionTopic(name) && settings["cleanup.policy"] != "compact":
+	case d.isPositionTopic(name) && settings["cleanup.policy"] != "compact":
 		problems = append(problems, problem(Warned, setTopic(name, "cleanup.policy=compact"), "the position in topic %s can expire, and events would then repeat", name)...)
 	}
-	e.topics = append(e.topics, topic{name, described.Topic, settings})
+	d.topics = append(d.topics, topic{name, described.Topic, settings})
 	return problems
 }
 
-func (e *exam) checkRights(name string, rights broker.TopicRights) (problems []Finding) {
+func (d *doctor) checkRights(name string, rights broker.TopicRights) (problems []Finding) {
 	if rights.Write == broker.Denied {
-		problems = problem(Failed, e.grant("Write", name), "the relay may not write to topic %s", name)
+		problems = problem(Failed, d.grant("Write", name), "the relay may not write to topic %s", name)
 	}
-	if rights.Read == broker.Denied && e.isPositionTopic(name) {
-		problems = append(problems, problem(Failed, e.grant("Read", name), "the relay may not read its position in topic %s", name)...)
+	if rights.Read == broker.Denied && d.isPositionTopic(name) {
+		problems = append(problems, problem(Failed, d.grant("Read", name), "the relay may not read its position in topic %s", name)...)
 	}
 	return problems
 }
@@ -102,8 +102,8 @@ func (e *exam) checkRights(name string, rights broker.TopicRights) (problems []F
 // iamActions has MSK's name for each operation on a topic.
 var iamActions = map[string]string{"Write": "WriteData", "Read": "ReadData", "Create": "CreateTopic", "DescribeConfigs": "DescribeTopicDynamicConfiguration"}
 
-func (e *exam) grant(operation, topic string) string {
-	if e.cfg.Kafka.SASL.Mechanism == "aws-msk-iam" {
+func (d *doctor) grant(operation, topic string) string {
+	if d.cfg.Kafka.SASL.Mechanism == "aws-msk-iam" {
 		return fmt.Sprintf("allow kafka-cluster:DescribeTopic and kafka-cluster:%s on %s in the IAM policy", iamActions[operation], topic)
 	}
 	return fmt.Sprintf("kafka-acls.sh --add --allow-principal User:NAME --operation %s --topic %s", operation, topic)
@@ -113,8 +113,8 @@ func setTopic(topic, setting string) string {
 	return fmt.Sprintf("kafka-configs.sh --alter --topic %s --add-config %s", topic, setting)
 }
 
-func (e *exam) topicsWhere(holds func(topic) bool) (names []string) {
-	for _, t := range e.topics {
+func (d *doctor) topicsWhere(holds func(topic) bool) (names []string) {
+	for _, t := range d.topics {
 		if holds(t) {
 			names = append(names, t.name)
 		}
@@ -128,4 +128,39 @@ func nameTopics(names []string) string {
 		return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
 	}
 	return strings.Join(names, ", ")
+}
+
+// checkMissingTopic says who will create a topic, if anyone.
+func (d *doctor) checkMissingTopic(ctx context.Context, name string) []Finding {
+	create := "kafka-topics.sh --create --topic " + name
+	switch {
+	case d.isPositionTopic(name):
+		return d.checkCreation(ctx, broker.PositionTopic(d.cfg.Kafka), create+" --partitions 1 --config cleanup.policy=compact")
+	case d.cfg.Kafka.CreateTopics:
+		return d.checkCreation(ctx, broker.EventTopic(d.cfg.Kafka, name), create)
+	case errors.Is(d.kafka.ValidateCreate(ctx, broker.NewTopic{Name: name}), kafka.TopicAuthorizationFailed):
+		// A broker creates a topic only for a principal that may.
+		return problem(Failed, create, "topic %s does not exist, and the relay may not have it created, so its events are parked", name)
+	}
+	create += "; or set kafka.create_topics to true"
+	switch creates, _ := d.kafka.BrokerConfig(ctx, "auto.create.topics.enable"); creates {
+	case "true":
+		return problem(Warned, create, "topic %s does not exist, so the broker will create it with its default partitions", name)
+	case "false":
+		return problem(Failed, create, "topic %s does not exist, and the broker creates none, so its events are parked", name)
+	default:
+		return problem(Warned, create, "topic %s does not exist, and its events are parked unless the broker creates it", name)
+	}
+}
+
+func (d *doctor) checkCreation(ctx context.Context, topic broker.NewTopic, byHand string) []Finding {
+	const refused = "topic %s does not exist, and the relay cannot create it: %v"
+	switch err := d.kafka.ValidateCreate(ctx, topic); {
+	case err == nil:
+		return found(Passed, "topic %s does not exist yet; the relay will create it", topic.Name)
+	case errors.Is(err, kafka.TopicAuthorizationFailed):
+		return problem(Failed, byHand+"; or "+d.grant("Create", topic.Name), refused, topic.Name, err)
+	default:
+		return problem(Failed, byHand+"; or correct kafka.topic_replication_factor or kafka.topic_partitions", refused, topic.Name, err)
+	}
 }

@@ -19,30 +19,30 @@ type backlog struct {
 	age     time.Duration
 }
 
-// head is a partition's oldest uncopied record. Learning its time takes a whole batch, out of the quota that copying needs.
-type head struct {
+// oldestRecord caches a partition's oldest uncopied record, since fetching it again would use up Kafka quota.
+type oldestRecord struct {
 	from    int64
 	stamped time.Time
 }
 
 // watchBacklog asks Kafka alone, so the figures stay true when nothing is being copied.
-func (c *copier) watchBacklog(ctx context.Context) {
+func (s *service) watchBacklog(ctx context.Context) {
 	var missing retry.Trouble
-	heads := map[consumer.Partition]head{}
+	oldestRecords := map[consumer.Partition]oldestRecord{}
 	for ctx.Err() == nil {
 		started := time.Now()
-		partitions, unavailable, err := group.Available(ctx, c.client, c.cfg.Inbox.Topics)
+		partitions, unavailable, err := group.Available(ctx, s.client, s.cfg.Inbox.Topics)
 		for topic, why := range unavailable {
 			missing.Failed(slog.LevelWarn, "waiting for topic "+topic, why)
 		}
 		var found backlog
 		if err == nil {
-			found, err = c.measure(ctx, partitions, heads)
+			found, err = s.measure(ctx, partitions, oldestRecords)
 		}
 		if err == nil {
-			c.metrics.showBacklog(float64(found.offsets), found.age.Seconds(), float64(len(unavailable)))
+			s.metrics.showBacklog(float64(found.offsets), found.age.Seconds(), float64(len(unavailable)))
 		} else {
-			c.metrics.showBacklog(math.NaN(), math.NaN(), math.NaN())
+			s.metrics.showBacklog(math.NaN(), math.NaN(), math.NaN())
 			slog.Debug("cannot measure the backlog", "error", err)
 		}
 		// With a backlog in many partitions, measuring takes at most a fifth of the time.
@@ -50,34 +50,34 @@ func (c *copier) watchBacklog(ctx context.Context) {
 	}
 }
 
-func (c *copier) measure(ctx context.Context, partitions []consumer.Partition, heads map[consumer.Partition]head) (total backlog, err error) {
-	committed, err := group.Committed(ctx, c.client, c.cfg.Inbox.Consumer, partitions)
+func (s *service) measure(ctx context.Context, partitions []consumer.Partition, oldestRecords map[consumer.Partition]oldestRecord) (total backlog, err error) {
+	committed, err := group.Commits(ctx, s.client, s.cfg.Inbox.Consumer, partitions)
 	if err != nil {
 		return total, err
 	}
-	earliest, err := consumer.Earliest(ctx, c.client, partitions...)
+	earliest, err := consumer.Earliest(ctx, s.client, partitions...)
 	if err != nil {
 		return total, err
 	}
-	stable, err := consumer.LastStable(ctx, c.client, partitions...)
+	stable, err := consumer.LastStable(ctx, s.client, partitions...)
 	if err != nil {
 		return total, err
 	}
 	for _, p := range partitions {
-		from := max(committed[p], earliest[p])
+		from := max(committed[p].Offset, earliest[p])
 		total.offsets += max(stable[p]-from, 0)
-		if known, found := heads[p]; !found || known.from != from || from >= stable[p] {
-			delete(heads, p)
-			first, err := consumer.First(ctx, c.client, p, from, stable[p])
+		if known, found := oldestRecords[p]; !found || known.from != from || from >= stable[p] {
+			delete(oldestRecords, p)
+			first, err := consumer.First(ctx, s.client, p, from, stable[p])
 			if err != nil {
 				return total, err
 			}
 			if first == nil {
 				continue
 			}
-			heads[p] = head{from, first.Time}
+			oldestRecords[p] = oldestRecord{from, first.Time}
 		}
-		total.age = max(total.age, time.Since(heads[p].stamped))
+		total.age = max(total.age, time.Since(oldestRecords[p].stamped))
 	}
 	return total, nil
 }

@@ -92,7 +92,7 @@ func (b *batch) add(chunk consumer.Chunk) {
 }
 
 // storeEvents returns how many of the events were new.
-func (b *batch) storeEvents(ctx context.Context, db *writer, offsets *moves) (int, error) {
+func (b *batch) storeEvents(ctx context.Context, db *session, offsets *offsetUpdate) (int, error) {
 	e := &b.events
 	args := append(offsets.arguments(b.cfg.Consumer), e.topics, e.ids, e.keys, e.payloads, e.headers)
 	fresh, err := db.exec(ctx, fmt.Sprintf(storeEventsSQL, postgres.Table(b.cfg.Table)), args...)
@@ -102,7 +102,7 @@ func (b *batch) storeEvents(ctx context.Context, db *writer, offsets *moves) (in
 	return fresh, nil
 }
 
-func (b *batch) storeRejected(ctx context.Context, db *writer) error {
+func (b *batch) storeRejected(ctx context.Context, db *session) error {
 	r := &b.rejected
 	_, err := db.exec(ctx, storeRejectedSQL, b.cfg.Consumer, r.topics, r.partitions, r.offsets, r.millis, r.keys, r.payloads, r.headers)
 	if err != nil {

@@ -15,96 +15,89 @@ import (
 )
 
 const (
-	maxLanes        = 4
+	maxWriters      = 4
 	commitInterval  = 250 * time.Millisecond
-	farewellTimeout = 2 * time.Second
+	shutdownTimeout = 2 * time.Second
 )
 
-// generation copies this member's partitions until the group rebalances or something fails.
-func (c *copier) generation(ctx context.Context) error {
-	partitions, err := c.member.Join(ctx)
+// runGeneration copies this member's partitions until the group rebalances or something fails.
+func (s *service) runGeneration(ctx context.Context) error {
+	partitions, err := s.member.Join(ctx)
 	if err != nil {
 		return err
 	}
-	slog.Info("joined the consumer group", "group", c.member.Group, "partitions", len(partitions))
+	slog.Info("joined the consumer group", "group", s.member.Group, "partitions", len(partitions))
 
-	progress := progress{member: c.member}
+	pending := pendingCommits{member: s.member, stored: consumer.Offsets{}}
 	tasks, running := errgroup.WithContext(ctx)
 	// Heartbeats start first, as a slow database may take longer over the offsets than a session lasts.
-	tasks.Go(func() error { return c.member.Stay(running) })
-	tasks.Go(func() error { return c.copy(running, partitions, &progress) })
+	tasks.Go(func() error { return s.member.KeepAlive(running) })
+	tasks.Go(func() error { return s.copyPartitions(running, partitions, &pending) })
 	err = tasks.Wait()
 
-	farewell, cancel := context.WithTimeout(context.WithoutCancel(ctx), farewellTimeout)
+	shutdown, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownTimeout)
 	defer cancel()
 	// If this fails, the lag looks larger until the next owner commits.
-	_ = progress.commit(farewell)
+	_ = pending.commit(shutdown)
 	return err
 }
 
-func (c *copier) copy(ctx context.Context, partitions []consumer.Partition, progress *progress) error {
+func (s *service) copyPartitions(ctx context.Context, partitions []consumer.Partition, pending *pendingCommits) error {
 	if len(partitions) == 0 {
-		c.setCopying(true, 0)
+		s.setCopying(true, 0)
 		return nil
 	}
-	lanes := make([]*lane, min(maxLanes, len(partitions)))
-	for i := range lanes {
-		lanes[i] = c.newLane()
+	writers := make([]*writer, min(maxWriters, len(partitions)))
+	for i := range writers {
+		writers[i] = s.newWriter()
+		defer writers[i].db.close()
 	}
-	defer func() {
-		for _, lane := range lanes {
-			lane.db.close()
-		}
-	}()
-	identity, from, err := c.resume(ctx, lanes[0].db, partitions)
+	identity, from, err := s.resume(ctx, writers[0].db, partitions)
 	if err != nil {
 		return err
 	}
 	// This commit replaces an operator's reset, which would otherwise be followed again.
-	progress.note(from)
-	if err := progress.commit(ctx); err != nil {
+	pending.add(from)
+	if err := pending.commit(ctx); err != nil {
 		return err
 	}
-	c.setCopying(true, len(partitions))
+	s.setCopying(true, len(partitions))
 
-	laneOf := make(map[consumer.Partition]*lane, len(partitions))
+	writerOf := make(map[consumer.Partition]*writer, len(partitions))
 	for i, p := range partitions {
-		laneOf[p] = lanes[i%len(lanes)]
-		laneOf[p].identity, laneOf[p].stored[p] = identity, from[p]
+		writerOf[p] = writers[i%len(writers)]
+		writerOf[p].identity, writerOf[p].stored[p] = identity, from[p]
 	}
 	tasks, ctx := errgroup.WithContext(ctx)
-	for _, lane := range lanes {
-		tasks.Go(func() error { return lane.run(ctx, progress.note) })
+	for _, w := range writers {
+		tasks.Go(func() error { return w.run(ctx, pending.add) })
 	}
-	tasks.Go(func() error { return retry.Every(ctx, commitInterval, func() error { return progress.commit(ctx) }) })
-	tasks.Go(func() error { return c.read(ctx, identity, from, laneOf) })
+	tasks.Go(func() error { return retry.Every(ctx, commitInterval, func() error { return pending.commit(ctx) }) })
+	tasks.Go(func() error { return s.read(ctx, identity, from, writerOf) })
 	return tasks.Wait()
 }
 
-func (c *copier) read(ctx context.Context, identity consumer.Identity, from consumer.Offsets, laneOf map[consumer.Partition]*lane) error {
-	return consumer.Follow(ctx, c.client, identity, from, func(chunk consumer.Chunk) error {
+func (s *service) read(ctx context.Context, identity consumer.Identity, from consumer.Offsets, writerOf map[consumer.Partition]*writer) error {
+	return consumer.Follow(ctx, s.client, identity, from, func(chunk consumer.Chunk) error {
 		if chunk.Expired > 0 {
-			c.metrics.expired.Add(float64(chunk.Expired))
+			s.metrics.expired.Add(float64(chunk.Expired))
 			slog.Error("Kafka deleted records before they were copied; replay them from the outbox, and raise the topic's retention",
 				"topic", chunk.Partition.Topic, "partition", chunk.Partition.Index, "offsets", chunk.Expired, "resuming_at", chunk.Next)
 		}
-		return laneOf[chunk.Partition].enqueue(ctx, chunk)
+		return writerOf[chunk.Partition].enqueue(ctx, chunk)
 	})
 }
 
-// progress holds the offsets that the database has committed and Kafka has not. The group's offsets serve lag tools.
-type progress struct {
+// pendingCommits holds the offsets that the database has committed and Kafka has not. The group's offsets serve lag tools.
+type pendingCommits struct {
 	member *group.Member
 	mu     sync.Mutex
 	stored consumer.Offsets
 }
 
-func (p *progress) note(offsets consumer.Offsets) {
+func (p *pendingCommits) add(offsets consumer.Offsets) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.stored == nil {
-		p.stored = consumer.Offsets{}
-	}
 	for partition, offset := range offsets {
 		if offset != oldest {
 			p.stored[partition] = offset
@@ -112,7 +105,7 @@ func (p *progress) note(offsets consumer.Offsets) {
 	}
 }
 
-func (p *progress) commit(ctx context.Context) error {
+func (p *pendingCommits) commit(ctx context.Context) error {
 	p.mu.Lock()
 	offsets := maps.Clone(p.stored)
 	p.mu.Unlock()

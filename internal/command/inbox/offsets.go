@@ -30,13 +30,16 @@ type storedOffsets struct {
 	here, elsewhere map[string]bool
 }
 
-func loadOffsets(ctx context.Context, db postgres.Querier, name, clusterID string) (storedOffsets, error) {
+func (s *session) offsets(ctx context.Context, clusterID string) (storedOffsets, error) {
+	if err := s.open(ctx); err != nil {
+		return storedOffsets{}, err
+	}
 	stored := storedOffsets{map[consumer.Partition]storedOffset{}, map[string]bool{}, map[string]bool{}}
 	var here bool
 	var p consumer.Partition
 	var row storedOffset
-	rows, _ := db.Query(ctx, `SELECT cluster_id = $2, topic, kafka_partition, topic_id, next_offset
-		FROM outbox_relay_inbox.offsets WHERE consumer = $1`, name, clusterID)
+	rows, _ := s.conn.Query(ctx, `SELECT cluster_id = $2, topic, kafka_partition, topic_id, next_offset
+		FROM outbox_relay_inbox.offsets WHERE consumer = $1`, s.cfg.Inbox.Consumer, clusterID)
 	_, err := pgx.ForEachRow(rows, []any{&here, &p.Topic, &p.Index, &row.topicID, &row.next}, func() error {
 		if here {
 			stored.rows[p], stored.here[p.Topic] = row, true
@@ -51,8 +54,8 @@ func loadOffsets(ctx context.Context, db postgres.Querier, name, clusterID strin
 	return stored, nil
 }
 
-// moves holds the arguments of move_offsets.
-type moves struct {
+// offsetUpdate holds the arguments of move_offsets.
+type offsetUpdate struct {
 	identity         consumer.Identity
 	topics, topicIDs []string
 	partitions       []int
@@ -60,22 +63,22 @@ type moves struct {
 	wanted           []int64
 }
 
-// newMoves makes arrays that are not nil, which would be NULL.
-func newMoves(identity consumer.Identity) *moves {
-	return &moves{identity, []string{}, []string{}, []int{}, []*int64{}, []int64{}}
+// newOffsetUpdate makes arrays that are not nil, which would be NULL.
+func newOffsetUpdate(identity consumer.Identity) *offsetUpdate {
+	return &offsetUpdate{identity, []string{}, []string{}, []int{}, []*int64{}, []int64{}}
 }
 
 // add expects no row if expected is nil.
-func (m *moves) add(p consumer.Partition, expected *int64, wanted int64) {
+func (m *offsetUpdate) add(p consumer.Partition, expected *int64, wanted int64) {
 	m.topics, m.topicIDs = append(m.topics, p.Topic), append(m.topicIDs, m.identity.TopicIDs[p.Topic])
 	m.partitions, m.expected, m.wanted = append(m.partitions, p.Index), append(m.expected, expected), append(m.wanted, wanted)
 }
 
-func (m *moves) arguments(consumer string) []any {
+func (m *offsetUpdate) arguments(consumer string) []any {
 	return []any{consumer, m.identity.ClusterID, m.topics, m.partitions, m.topicIDs, m.expected, m.wanted}
 }
 
-func (m *moves) store(ctx context.Context, db postgres.Querier, consumer string) error {
+func (m *offsetUpdate) store(ctx context.Context, db postgres.Querier, consumer string) error {
 	if _, err := db.Exec(ctx, "SELECT outbox_relay_inbox.move_offsets($1, $2, $3, $4, $5, $6, $7)", m.arguments(consumer)...); err != nil {
 		return fmt.Errorf("store the offsets: %w", explainMove(err))
 	}

@@ -132,7 +132,7 @@ func verify(ctx context.Context, conn *pgx.Conn, cfg config.Inbox) error {
 	if err == nil {
 		// Installing needs no consumer's name, but a claim does.
 		cfg.Consumer = cmp.Or(cfg.Consumer, "unnamed")
-		_, err = newBatch(cfg).storeEvents(ctx, &writer{conn: conn}, newMoves(consumer.Identity{}))
+		_, err = newBatch(cfg).storeEvents(ctx, &session{conn: conn}, newOffsetUpdate(consumer.Identity{}))
 	}
 	if err == nil {
 		_, err = conn.Exec(ctx, "UPDATE outbox_relay_inbox.offsets SET next_offset = next_offset WHERE false")

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"golang.org/x/time/rate"
 
 	"github.com/outbox-relay/outbox-relay/internal/config"
 	"github.com/outbox-relay/outbox-relay/internal/event"
@@ -91,7 +92,7 @@ func plan(ctx context.Context, conn *pgx.Conn, cfg *config.Config, options Optio
 	}
 }
 
-// checkMapping leaves a mapping that reads a column which the upgrade adds to be checked afterwards.
+// checkMapping skips a mapping that reads a column which the upgrade will add. That is checked afterwards.
 func checkMapping(cfg *config.Config, t *table.Table, track bool) error {
 	names := cfg.Outbox.Columns
 	for _, name := range []string{names.Seq, names.TxID, names.CreatedAt} {
@@ -110,7 +111,7 @@ func Init(ctx context.Context, cfg *config.Config, options Options) (Outcome, er
 		return Outcome{}, err
 	}
 	defer postgres.Close(conn)
-	if err := takeTurn(ctx, conn); err != nil {
+	if err := lockSetup(ctx, conn); err != nil {
 		return Outcome{}, err
 	}
 	script, before, err := plan(ctx, conn, cfg, options)
@@ -118,7 +119,7 @@ func Init(ctx context.Context, cfg *config.Config, options Options) (Outcome, er
 		return Outcome{}, err
 	}
 	for _, step := range script {
-		err := persist(ctx, step.purpose, "or have a DBA run the SQL that `init --print` gives", func() error {
+		err := retryWhileLocked(ctx, step.purpose, "or have a DBA run the SQL that `init --print` gives", func() error {
 			_, err := conn.Exec(ctx, step.sql)
 			return err
 		})
@@ -140,19 +141,14 @@ func Init(ctx context.Context, cfg *config.Config, options Options) (Outcome, er
 	return outcome, err
 }
 
-// takeTurn waits for any other init in the database. Blocking on the lock would deadlock with that one's index build.
-func takeTurn(ctx context.Context, conn *pgx.Conn) error {
+// lockSetup waits for any other init in the database. It polls, since a blocked statement would deadlock with that init's index build.
+func lockSetup(ctx context.Context, conn *pgx.Conn) error {
 	backoff := retry.Backoff{Min: 50 * time.Millisecond, Max: time.Second}
-	for tries := 0; ; tries++ {
-		var locked bool
-		if err := conn.QueryRow(ctx, "SELECT pg_try_advisory_lock($1, 0)", setupLockClass).Scan(&locked); err != nil || locked {
-			return err
+	once := rate.Sometimes{First: 1}
+	return backoff.Repeat(ctx, retry.Forever, func() (busy bool, err error) {
+		if err = conn.QueryRow(ctx, "SELECT NOT pg_try_advisory_lock($1, 0)", setupLockClass).Scan(&busy); busy {
+			once.Do(func() { slog.Info("waiting for another init to finish") })
 		}
-		if tries == 0 {
-			slog.Info("waiting for another init to finish")
-		}
-		if err := backoff.Wait(ctx); err != nil {
-			return err
-		}
-	}
+		return busy, err
+	})
 }

@@ -1,15 +1,23 @@
 // Package setup prepares a database for a relay, and removes the relay from it again.
 //
 // Init runs a Script, whose steps are the templates in sql/: those of initScript for a new table, and those of track.go for an
-// upgrade. Teardown first surveys what the relay has in the database (footprint.go).
+// upgrade. Teardown first inspects what the relay has in the database (installation.go).
 package setup
 
 import (
+	"context"
+	"fmt"
+	"log/slog"
 	"strings"
+	"time"
+
+	"github.com/jackc/pgerrcode"
 
 	"github.com/outbox-relay/outbox-relay/internal/config"
+	"github.com/outbox-relay/outbox-relay/internal/event"
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
 	"github.com/outbox-relay/outbox-relay/internal/postgres/store"
+	"github.com/outbox-relay/outbox-relay/internal/retry"
 )
 
 // Script is a set-up as SQL. Each step commits by itself, and does nothing where its work is already done.
@@ -33,13 +41,13 @@ func (s Script) String() string {
 // initScript makes a tracked table where there is none, and all else that a relay needs to run as the role.
 // A plain table stays as it is.
 func initScript(cfg *config.Config, role string) Script {
-	s := newSubject(cfg, role)
+	s := newTemplateData(cfg, role)
 	return append(Script{schemaStep(), {"make the table, unless there is one", s.block("table.sql")}}, accessSteps(cfg, s)...)
 }
 
 func schemaStep() step { return step{"make the schema for the relay's state", store.SchemaSQL()} }
 
-func accessSteps(cfg *config.Config, s subject) (steps Script) {
+func accessSteps(cfg *config.Config, s templateData) (steps Script) {
 	if cfg.Source.Mode != config.ModePoll {
 		steps = append(steps, step{"make the publication", s.block("publication")})
 	}
@@ -50,4 +58,30 @@ func accessSteps(cfg *config.Config, s subject) (steps Script) {
 	grants := append(store.GrantsSQL(s.Role),
 		"GRANT USAGE ON SCHEMA "+s.Schema+to, "GRANT "+privileges+" ON "+s.Table+to, s.block("sequence grant"))
 	return append(steps, step{"grant the relay's role what it needs", strings.Join(grants, "\n")})
+}
+
+// tableLockWait is how long a step keeps trying for the table's lock.
+const tableLockWait = 2 * time.Minute
+
+// retryWhileLocked tries again while the table is busy, pausing so that the application spends little time queued behind it.
+// The alternative is advice for a role that lacks a privilege.
+func retryWhileLocked(ctx context.Context, purpose, alternative string, try func() error) error {
+	backoff := retry.Backoff{Min: 200 * time.Millisecond, Max: time.Second}
+	var trouble retry.Trouble
+	return backoff.Repeat(ctx, tableLockWait, func() (bool, error) {
+		switch err := try(); {
+		case err == nil:
+			return false, nil
+		case postgres.HasCode(err, pgerrcode.InsufficientPrivilege):
+			return false, event.Mistakef("cannot %s (%s): connect as the role that owns the table and the schema outbox_relay, %s",
+				purpose, postgres.Message(err), alternative)
+		case postgres.HasCode(err, pgerrcode.UndefinedObject):
+			return false, event.Mistakef("cannot %s (%s): create it, and run this again", purpose, postgres.Message(err))
+		case postgres.HasCode(err, pgerrcode.LockNotAvailable, pgerrcode.DeadlockDetected):
+			trouble.Failed(slog.LevelInfo, "the table is busy; trying again to "+purpose, err)
+			return true, fmt.Errorf("cannot %s, as long transactions keep the table locked: find them in pg_stat_activity, and run this again", purpose)
+		default:
+			return false, fmt.Errorf("cannot %s: %w", purpose, err)
+		}
+	})
 }

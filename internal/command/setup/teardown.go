@@ -20,7 +20,7 @@ import (
 )
 
 // A relay that has just exited keeps its lock until Postgres notices.
-const lockTries, lockPause = 10, 200 * time.Millisecond
+const lockWait, lockPause = 2 * time.Second, 200 * time.Millisecond
 
 // Removal is what teardown removed. A name is empty where there was nothing to remove.
 type Removal struct {
@@ -35,7 +35,7 @@ type Removal struct {
 	// KeptSlot has the configured name, but the relay neither made nor adopted it, or Successor has taken it over.
 	KeptSlot  string `json:"kept_slot,omitempty"`
 	Successor string `json:"successor,omitempty"`
-	// Overridden is the objection that --force set aside.
+	// Overridden is the risk of loss that --force accepted.
 	Overridden string `json:"overridden,omitempty"`
 }
 
@@ -82,7 +82,7 @@ func Teardown(ctx context.Context, cfg *config.Config, force bool) (removal Remo
 	if err := takeRelayLock(ctx, session, cfg.Name); err != nil {
 		return removal, err
 	}
-	// The work follows the outer context: an interrupt should end it, and may as well drop the lock.
+	// The work uses the outer context, so that an interrupt ends it. Losing the lock then does no harm.
 	err = session.Do(ctx, func(_ context.Context, conn *pgx.Conn) (err error) {
 		removal, err = teardown(ctx, conn, cfg, force)
 		return err
@@ -91,19 +91,17 @@ func Teardown(ctx context.Context, cfg *config.Config, force bool) (removal Remo
 }
 
 func takeRelayLock(ctx context.Context, session *store.Session, name string) error {
-	for range lockTries {
+	backoff := retry.Backoff{Min: lockPause, Max: lockPause}
+	return backoff.Repeat(ctx, lockWait, func() (bool, error) {
 		if locked, err := session.TryLock(ctx); locked || err != nil {
-			return err
+			return false, err
 		}
-		if err := retry.Sleep(ctx, lockPause); err != nil {
-			return err
-		}
-	}
-	return fmt.Errorf("relay %s is running: stop all its replicas first", name)
+		return true, fmt.Errorf("relay %s is running: stop all its replicas first", name)
+	})
 }
 
 func teardown(ctx context.Context, conn *pgx.Conn, cfg *config.Config, force bool) (Removal, error) {
-	found, err := survey(ctx, conn, cfg)
+	found, err := inspect(ctx, conn, cfg)
 	switch {
 	case err != nil:
 		return Removal{}, err
@@ -114,41 +112,41 @@ func teardown(ctx context.Context, conn *pgx.Conn, cfg *config.Config, force boo
 			"run `outbox-relay teardown` as the relay's role first, and it will say what is left for this one", found.server.Role, found.slot.Name)
 	}
 	removal := found.removal(cfg)
-	if removal.Overridden, err = found.permit(ctx, conn, cfg, force); err != nil {
+	if removal.Overridden, err = found.checkLossRisk(ctx, conn, cfg, force); err != nil {
 		return Removal{}, err
 	}
-	switch owners, err := removal.lackedOwners(ctx, conn, found); {
+	switch owners, err := removal.otherOwners(ctx, conn, found); {
 	case err != nil:
 		return Removal{}, err
 	case len(owners) > 0:
-		return Removal{}, handOver(ctx, conn, cfg, found, force, owners)
+		return Removal{}, removeOwnPart(ctx, conn, cfg, found, force, owners)
 	}
 	if err := removal.commit(ctx, conn, cfg); err != nil || !found.installed {
 		return removal, err
 	}
 	// There may be millions, so they go once the lock that holds up writers is released.
-	return removal, persist(ctx, "delete the receipts", "or as a superuser", func() error { return table.DropStrayReceipts(ctx, conn) })
+	return removal, retryWhileLocked(ctx, "delete the receipts", "or as a superuser", func() error { return table.DropStrayReceipts(ctx, conn) })
 }
 
-// permit fails if there is an objection, unless it is forced. It then returns the one that it set aside.
-func (f footprint) permit(ctx context.Context, conn *pgx.Conn, cfg *config.Config, force bool) (overridden string, err error) {
-	objection, err := f.objection(ctx, conn, cfg)
+// checkLossRisk fails if events could be lost. With force, it returns the cause instead.
+func (f installation) checkLossRisk(ctx context.Context, conn *pgx.Conn, cfg *config.Config, force bool) (overridden string, err error) {
+	risk, err := f.lossRisk(ctx, conn, cfg)
 	switch {
 	case err != nil && force && ctx.Err() == nil:
 		return "the check for unsent events failed: " + postgres.Message(err), nil
-	case err != nil, objection.cause == "", force:
-		return objection.cause, err
+	case err != nil, risk.cause == "", force:
+		return risk.cause, err
 	default:
-		return "", fmt.Errorf("%s: %s, or add --force to give those events up", objection.cause, objection.remedy)
+		return "", fmt.Errorf("%s: %s, or add --force to give those events up", risk.cause, risk.remedy)
 	}
 }
 
-func (f footprint) removal(cfg *config.Config) Removal {
-	r := Removal{Relay: cfg.Name, Checkpoint: f.row != nil, Parked: f.parked, Triggers: f.guarded && len(f.others) == 0}
+func (f installation) removal(cfg *config.Config) Removal {
+	r := Removal{Relay: cfg.Name, Checkpoint: f.row != nil, Parked: f.parked, Triggers: f.hasTriggers && len(f.others) == 0}
 	if f.slot.Exists {
 		r.Slot = f.slot.Name
 	}
-	r.KeptSlot, r.Successor = f.othersSlot, f.successor
+	r.KeptSlot, r.Successor = f.foreignSlot, f.successor
 	shares := func(other *store.Checkpoint) bool {
 		return replication.SamePublication(f.fingerprint, other.Fingerprint)
 	}
@@ -162,7 +160,7 @@ func (f footprint) removal(cfg *config.Config) Removal {
 }
 
 func (r Removal) commit(ctx context.Context, conn *pgx.Conn, cfg *config.Config) error {
-	return persist(ctx, "remove the relay", "or as a superuser", func() error {
+	return retryWhileLocked(ctx, "remove the relay", "or as a superuser", func() error {
 		return pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error { return r.apply(ctx, tx, cfg) })
 	})
 }
@@ -180,7 +178,7 @@ func (r Removal) apply(ctx context.Context, tx pgx.Tx, cfg *config.Config) error
 		sql += "DROP PUBLICATION " + postgres.Identifier(r.Publication) + ";"
 	}
 	if r.Triggers {
-		sql += newSubject(cfg, "").block("teardown.sql")
+		sql += newTemplateData(cfg, "").block("teardown.sql")
 	}
 	if _, err := tx.Exec(ctx, sql); err != nil || r.Slot == "" {
 		return err

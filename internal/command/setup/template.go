@@ -31,12 +31,12 @@ func parseTemplates() *template.Template {
 		"id":      postgres.Identifier,
 		"text":    postgres.Literal,
 		"dollar":  dollarQuote,
-		"include": func(name string, data subject) string { return render(set, name, data) },
+		"include": func(name string, data templateData) string { return render(set, name, data) },
 	}).ParseFS(sqlFiles, "sql/*.sql"))
 }
 
-// subject is what the templates know. Table, Schema, Function and Index are quoted; other names are not.
-type subject struct {
+// templateData is what the templates know. Table, Schema, Function and Index are quoted; other names are not.
+type templateData struct {
 	Table, Schema, Function, Index string
 	// OID, Tree, Tracked and Indexed are SQL: the table, a query for it with its partitions, and two conditions.
 	OID, Tree, Tracked, Indexed string
@@ -51,10 +51,10 @@ type subject struct {
 	RowTrigger, TruncateTrigger, InsertTrigger, ReceiptTrigger, MadeByInit, CurrentTxID, CreatedDefinition string
 }
 
-func newSubject(cfg *config.Config, role string) subject {
+func newTemplateData(cfg *config.Config, role string) templateData {
 	name, names := cfg.Outbox.Table, cfg.Outbox.Columns
 	oid := postgres.Literal(postgres.Table(name)) + "::regclass"
-	return subject{
+	return templateData{
 		Table: postgres.Table(name), Schema: postgres.Identifier(name.Schema),
 		Function: "outbox_relay." + postgres.Identifier(table.GuardFunction(name)),
 		OID:      oid, Tree: treeSQL(oid),
@@ -69,16 +69,16 @@ func newSubject(cfg *config.Config, role string) subject {
 }
 
 // Row gives a template the tracking columns of a row variable.
-func (s subject) Row(variable string) struct{ Seq, TxID string } {
+func (s templateData) Row(variable string) struct{ Seq, TxID string } {
 	return struct{ Seq, TxID string }{variable + "." + postgres.Identifier(s.Seq), variable + "." + postgres.Identifier(s.TxID)}
 }
 
 // block renders a template as a DO statement.
-func (s subject) block(name string) string {
+func (s templateData) block(name string) string {
 	return "DO " + dollarQuote("\n"+render(templates, name, s)+"\n") + ";"
 }
 
-func render(set *template.Template, name string, data subject) string {
+func render(set *template.Template, name string, data templateData) string {
 	var sql strings.Builder
 	if err := set.ExecuteTemplate(&sql, name, data); err != nil {
 		panic(err) // No input can cause this, only a mistake in a template.

@@ -19,7 +19,7 @@ func trackScript(ctx context.Context, db postgres.Querier, cfg *config.Config, t
 	if err := checkTrackable(ctx, db, cfg, t, options.DespiteDeletes); err != nil {
 		return nil, err
 	}
-	s := newSubject(cfg, options.Role)
+	s := newTemplateData(cfg, options.Role)
 	script := Script{schemaStep(), {"add the tracking columns", s.block("columns")}}
 	if t.Sequence != 0 && t.TrackingFault() != nil {
 		script = append(script, step{"have the sequence hand out its numbers in order", s.block("sequence")})
@@ -43,7 +43,7 @@ func trackScript(ctx context.Context, db postgres.Querier, cfg *config.Config, t
 }
 
 func checkTrackable(ctx context.Context, db postgres.Querier, cfg *config.Config, t *table.Table, despiteDeletes bool) error {
-	var inherits, guarded, seqFits, txidFits bool
+	var inherits, hasTriggers, seqFits, txidFits bool
 	var deleted int64
 	names := cfg.Outbox.Columns
 	err := db.QueryRow(ctx, `
@@ -54,7 +54,7 @@ func checkTrackable(ctx context.Context, db postgres.Querier, cfg *config.Config
 		               AND seqrelid = $4 AND seqmin > 0 AND ($6 OR seqcache = 1 AND seqincrement > 0 AND NOT seqcycle)),
 		       EXISTS (SELECT FROM pg_attribute JOIN pg_attrdef ON adrelid = attrelid AND adnum = attnum
 		               WHERE attrelid = $1 AND attname = $5 AND attnotnull AND pg_get_expr(adbin, adrelid) = '((pg_current_xact_id())::text)::bigint')`,
-		t.OID, table.RowTrigger, names.Seq, t.Sequence, names.TxID, t.TrackingFault() != nil).Scan(&inherits, &guarded, &deleted, &seqFits, &txidFits)
+		t.OID, table.RowTrigger, names.Seq, t.Sequence, names.TxID, t.TrackingFault() != nil).Scan(&inherits, &hasTriggers, &deleted, &seqFits, &txidFits)
 	if err != nil {
 		return fmt.Errorf("inspect table %s: %w", t.Name, err)
 	}
@@ -71,7 +71,7 @@ func checkTrackable(ctx context.Context, db postgres.Querier, cfg *config.Config
 		clash(names.Seq, "seq", "a rising bigint GENERATED ALWAYS AS IDENTITY with cache 1", func(oid uint32) bool { return seqFits && oid == pgtype.Int8OID }),
 		clash(names.TxID, "txid", "the id of the inserting transaction", func(oid uint32) bool { return txidFits && oid == pgtype.Int8OID }),
 		clash(names.CreatedAt, "created_at", "a timestamp", func(oid uint32) bool { return oid == pgtype.TimestamptzOID || oid == pgtype.TimestampOID }))
-	if err == nil && deleted > 0 && !guarded && !despiteDeletes {
+	if err == nil && deleted > 0 && !hasTriggers && !despiteDeletes {
 		return event.Mistakef("%d rows have been deleted from %s, and once it is tracked a transaction that deletes an unsent row fails: "+
 			"make sure that the application no longer deletes events as it inserts them, then add --despite-deletes", deleted, t.Name)
 	}

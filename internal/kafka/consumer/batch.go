@@ -1,158 +1,135 @@
 package consumer
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"hash/crc32"
-	"slices"
+	"io"
 	"time"
 
 	"github.com/segmentio/kafka-go/protocol"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/outbox-relay/outbox-relay/internal/event"
 )
 
-// Positions in a record batch of format 2.
 const (
-	lengthAt          = 8
-	lengthEnd         = 12
-	magicAt           = 16
-	checksumAt        = 17
-	attributesAt      = 21
-	lastOffsetDeltaAt = 23
-	firstTimeAt       = 27
-	maxTimeAt         = 35
-	producerAt        = 43
-	countAt           = 57
-	recordsAt         = 61
-)
+	// These are positions in a record batch of format 2. Its checksum covers the attributes and all that follows them.
+	lengthAt, lengthEnd, magicAt, attributesAt = 8, 12, 16, 21
 
-const (
 	logAppendTime protocol.Attributes = 1 << 3
-	// smallestRecord is the size of a record that holds nothing.
-	smallestRecord = 7
+	// maxRecordBytes is the most that a value in Postgres can hold.
+	maxRecordBytes = 1 << 30
 )
 
 // ErrUnreadable marks bytes in a partition that are no valid batch of records.
 var ErrUnreadable = errors.New("unreadable record batch")
 
-// batch is one whole record batch whose checksum holds.
-// kafka-go's decoder will not do: it passes over a bad batch in silence, and forgets where a compacted one ends.
-type batch []byte
+var errCutShort = fmt.Errorf("%w: a record is cut short", ErrUnreadable)
 
-// cutBatch splits off the first batch. It returns none if only a part of it is there, as at the end of a response.
-func cutBatch(data []byte) (first batch, rest []byte, err error) {
+// batch is one whole record batch with a valid checksum.
+// kafka-go's decoder is not used, since it skips a damaged batch silently and loses the last offset of a compacted one.
+type batch struct{ kmsg.RecordBatch }
+
+// cutBatch splits off the first batch. It returns nil if only a part of it is there, as at the end of a response.
+func cutBatch(data []byte) (first *batch, rest []byte, err error) {
 	if len(data) <= magicAt {
 		return nil, nil, nil
 	}
-	size := lengthEnd + int64(binary.BigEndian.Uint32(data[lengthAt:]))
+	first, size := new(batch), lengthEnd+int64(binary.BigEndian.Uint32(data[lengthAt:]))
 	switch {
 	case data[magicAt] != 2:
 		return nil, nil, fmt.Errorf("%w: it has format %d, and only format 2 (Kafka 0.11 and later) is read", ErrUnreadable, data[magicAt])
 	case size > int64(len(data)):
 		return nil, nil, nil
-	case size < recordsAt:
+	case first.ReadFrom(data[:size]) != nil:
 		return nil, nil, fmt.Errorf("%w: it is shorter than its header", ErrUnreadable)
-	case crc32.Checksum(data[attributesAt:size], crc32.MakeTable(crc32.Castagnoli)) != binary.BigEndian.Uint32(data[checksumAt:]):
+	case crc32.Checksum(data[attributesAt:size], crc32.MakeTable(crc32.Castagnoli)) != uint32(first.CRC):
 		return nil, nil, fmt.Errorf("%w: its checksum is wrong", ErrUnreadable)
 	}
-	return data[:size], data[size:], nil
+	return first, data[size:], nil
 }
 
-func (b batch) int64(at int) int64  { return int64(binary.BigEndian.Uint64(b[at:])) }
-func (b batch) uint32(at int) int64 { return int64(binary.BigEndian.Uint32(b[at:])) }
-func (b batch) firstOffset() int64  { return b.int64(0) }
-func (b batch) lastOffset() int64   { return b.firstOffset() + b.uint32(lastOffsetDeltaAt) }
-func (b batch) producer() int64     { return b.int64(producerAt) }
+func (b *batch) lastOffset() int64               { return b.FirstOffset + int64(b.LastOffsetDelta) }
+func (b *batch) attributes() protocol.Attributes { return protocol.Attributes(b.Attributes) }
 
-func (b batch) attributes() protocol.Attributes {
-	return protocol.Attributes(binary.BigEndian.Uint16(b[attributesAt:]))
-}
-
-// appendRecords appends those of a part's records that are at or after an offset.
-func (b batch) appendRecords(records []Record, p part, from int64) ([]Record, error) {
-	// The count is believed only as far as the bytes bear it out.
-	expected := min(p.records, len(p.bytes)/smallestRecord)
-	records = slices.Grow(records, expected)
-	in := fields{rest: p.bytes, headers: make([]event.Header, 0, expected)}
-	var previous []event.Header
-	for range p.records {
-		record := b.readRecord(&in, previous)
-		if in.broken {
-			return nil, errCutShort
+// eachRecord visits the records, each with its encoded size. It decompresses only about chunkBytes at a time.
+func (b *batch) eachRecord(visit func(record Record, size int) error) error {
+	in := recordReader{ready: b.Records, compressed: bytes.NewReader(nil)}
+	if compression := b.attributes().Compression(); compression != 0 && b.NumRecords != 0 {
+		codec := compression.Codec()
+		if codec == nil {
+			return fmt.Errorf("%w: compression %d is not known", ErrUnreadable, compression)
 		}
-		if previous = record.Headers; record.Offset >= from {
-			records = append(records, record)
+		decompressor := codec.NewReader(bytes.NewReader(b.Records))
+		defer decompressor.Close()
+		in = recordReader{compressed: decompressor}
+	}
+	var decoded kmsg.Record
+	for left := uint32(b.NumRecords); left > 0; left-- {
+		encoded, err := in.next()
+		if err != nil {
+			return err
 		}
-	}
-	return records, nil
-}
-
-// readRecord shares header names with the previous record where it can, as they seldom differ.
-func (b batch) readRecord(in *fields, previous []event.Header) Record {
-	in.varint() // length
-	in.take(1)  // attributes
-	millis := b.int64(firstTimeAt) + in.varint()
-	if b.attributes()&logAppendTime != 0 {
-		millis = b.int64(maxTimeAt)
-	}
-	record := Record{Time: time.UnixMilli(millis), Offset: b.firstOffset() + in.varint(), Key: in.bytes(), Value: in.bytes()}
-	count := in.varint()
-	if count < 0 || count > int64(len(in.rest)) {
-		in.broken = true
-		return record
-	}
-	record.Headers = in.newHeaders(int(count))
-	for i := range record.Headers {
-		header := &record.Headers[i]
-		if name := in.bytes(); i < len(previous) && previous[i].Name == string(name) {
-			header.Name = previous[i].Name
-		} else {
-			header.Name = string(name)
+		// The headers' names point into encoded, which is safe because it is never overwritten.
+		if decoded.UnsafeReadFrom(encoded) != nil {
+			return errCutShort
 		}
-		header.Value = in.bytes()
-	}
-	return record
-}
-
-// fields reads a record's fields with every bound checked, and remembers a failure.
-type fields struct {
-	rest   []byte
-	broken bool
-	// headers has room for those of many records, which spares an allocation for each.
-	headers []event.Header
-}
-
-func (f *fields) newHeaders(count int) []event.Header {
-	start := len(f.headers)
-	f.headers = append(f.headers, make([]event.Header, count)...)
-	return slices.Clip(f.headers[start:])
-}
-
-func (f *fields) varint() int64 {
-	value, n := binary.Varint(f.rest)
-	if n <= 0 {
-		f.broken = true
-		return 0
-	}
-	f.rest = f.rest[n:]
-	return value
-}
-
-func (f *fields) take(n int64) []byte {
-	if n > int64(len(f.rest)) {
-		f.broken = true
-		return nil
-	}
-	taken := f.rest[:n:n]
-	f.rest = f.rest[n:]
-	return taken
-}
-
-func (f *fields) bytes() []byte {
-	if n := f.varint(); n >= 0 {
-		return f.take(n)
+		if err := visit(b.record(&decoded, in.newHeaders(len(decoded.Headers), left)), len(encoded)); err != nil {
+			return err
+		}
 	}
 	return nil
+}
+
+func (b *batch) record(decoded *kmsg.Record, headers []event.Header) Record {
+	millis := b.FirstTimestamp + decoded.TimestampDelta64
+	if b.attributes()&logAppendTime != 0 {
+		millis = b.MaxTimestamp
+	}
+	for i, header := range decoded.Headers {
+		headers[i] = event.Header{Name: header.Key, Value: header.Value}
+	}
+	return Record{Offset: b.FirstOffset + int64(decoded.OffsetDelta), Time: time.UnixMilli(millis), Key: decoded.Key, Value: decoded.Value, Headers: headers}
+}
+
+// recordReader splits a batch's body into records. The body is ready, followed by what compressed gives.
+type recordReader struct {
+	ready      []byte
+	compressed io.Reader
+	// spare has room for many records' headers. It is dropped with each buffer, which it would otherwise keep in memory.
+	spare []event.Header
+}
+
+func (r *recordReader) newHeaders(count int, recordsLeft uint32) (headers []event.Header) {
+	if len(r.spare) < count {
+		r.spare = make([]event.Header, count+int(min(recordsLeft-1, 1024)))
+	}
+	headers, r.spare = r.spare[:count:count], r.spare[count:]
+	return headers
+}
+
+// next returns one encoded record, with the length that precedes it.
+func (r *recordReader) next() (encoded []byte, _ error) {
+	for {
+		length, n := binary.Varint(r.ready)
+		if n > 0 && length >= 0 && length <= int64(len(r.ready)-n) {
+			encoded, r.ready = r.ready[:n+int(length)], r.ready[n+int(length):]
+			return encoded, nil
+		}
+		if length > maxRecordBytes {
+			return nil, fmt.Errorf("%w: a record is larger than %d MiB", ErrUnreadable, maxRecordBytes>>20)
+		}
+		// This fills a new buffer, since earlier records point into the old one.
+		more, err := io.ReadAll(io.LimitReader(io.MultiReader(bytes.NewReader(r.ready), r.compressed), max(chunkBytes, length+binary.MaxVarintLen32)))
+		if err != nil {
+			return nil, fmt.Errorf("%w: %w", ErrUnreadable, err)
+		}
+		if len(more) <= len(r.ready) {
+			return nil, errCutShort
+		}
+		r.ready, r.spare = more, nil
+	}
 }

@@ -12,6 +12,8 @@ import (
 	"github.com/segmentio/kafka-go/protocol/fetch"
 )
 
+const checksumAt, lastOffsetDeltaAt, producerAt, recordsAt = 17, 23, 43, 61
+
 // encode makes a batch with kafka-go's encoder, and then places it in the log.
 func encode(t testing.TB, offset, producer int64, attributes protocol.Attributes, records ...protocol.Record) []byte {
 	t.Helper()

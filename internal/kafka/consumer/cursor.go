@@ -2,8 +2,8 @@ package consumer
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
-	"iter"
 	"slices"
 
 	"github.com/segmentio/kafka-go/protocol/fetch"
@@ -12,7 +12,7 @@ import (
 // chunkBytes ends a chunk early when its records have decompressed to much more than they took on the wire.
 const chunkBytes = 2 << 20
 
-// cursor is where the reading of a partition stands.
+// cursor is the next offset to fetch from a partition.
 type cursor struct {
 	Partition
 	next int64
@@ -32,77 +32,55 @@ func (at *cursor) advance(result fetched, deliver func(Chunk) error) error {
 		at.next, chunk.Records, size = chunk.Next, nil, 0
 		return nil
 	}
-	for added, unreadable := range chunk.fill(result) {
-		if size += added; size < chunkBytes && unreadable == nil {
-			continue
+	unreadable := eachCommitted(result, &chunk.Next, func(record Record, encodedSize int) error {
+		if chunk.Records == nil {
+			chunk.Records = make([]Record, 0, min(len(result.Batches)/encodedSize+1, 4096))
 		}
-		if err := flush(); err != nil {
-			return err
+		chunk.Records = append(chunk.Records, record)
+		if size += encodedSize; size < chunkBytes {
+			return nil
 		}
-		if unreadable != nil {
-			return fmt.Errorf("%s at offset %d: %w", at.Partition, at.next, unreadable)
-		}
+		return flush()
+	})
+	if unreadable != nil && !errors.Is(unreadable, ErrUnreadable) {
+		return unreadable
 	}
-	return flush()
+	if err := flush(); err != nil || unreadable == nil {
+		return err
+	}
+	return fmt.Errorf("%s at offset %d: %w", at.Partition, at.next, unreadable)
 }
 
-// fill adds a result's records to the chunk a part at a time, and yields the size of each part. An error ends it.
-func (c *Chunk) fill(result fetched) iter.Seq2[int, error] {
-	return func(yield func(int, error) bool) {
-		aborts := newAborts(result.Aborted)
-		for data := result.Batches; ; {
-			batch, rest, err := cutBatch(data)
-			if batch == nil {
-				yield(0, err)
-				return
-			}
-			if data = rest; aborts.committed(batch) {
-				if len(result.Aborted) > 0 {
-					// A few committed records must not keep a response full of aborted ones in memory.
-					batch = slices.Clone(batch)
-				}
-				for part, err := range batch.parts() {
-					if err == nil {
-						err = c.add(batch, part)
-					}
-					if !yield(len(part.bytes), err) || err != nil {
-						return
-					}
-				}
-			}
-			c.Next = max(c.Next, batch.lastOffset()+1)
+// eachCommitted visits a result's committed records from the offset *next on, and keeps *next past all that it has read.
+func eachCommitted(result fetched, next *int64, visit func(record Record, size int) error) error {
+	// aborting holds the producers that are between the start of an aborted transaction and its marker.
+	aborted, aborting := result.Aborted, map[int64]bool{}
+	slices.SortFunc(aborted, func(a, b fetch.ResponseTransaction) int { return cmp.Compare(a.FirstOffset, b.FirstOffset) })
+	visitNew := func(record Record, size int) error {
+		if record.Offset < *next {
+			return nil
 		}
+		*next = record.Offset + 1
+		return visit(record, size)
 	}
-}
-
-func (c *Chunk) add(b batch, p part) error {
-	records, err := b.appendRecords(c.Records, p, c.Next)
-	if err == nil && len(records) > 0 {
-		c.Records, c.Next = records, max(c.Next, records[len(records)-1].Offset+1)
+	b, rest, err := cutBatch(result.Batches)
+	for ; b != nil; b, rest, err = cutBatch(rest) {
+		for ; len(aborted) > 0 && aborted[0].FirstOffset <= b.lastOffset(); aborted = aborted[1:] {
+			aborting[aborted[0].ProducerID] = true
+		}
+		switch {
+		case b.attributes().Control():
+			delete(aborting, b.ProducerID)
+		case !b.attributes().Transactional() || !aborting[b.ProducerID]:
+			if len(result.Aborted) > 0 {
+				// A few committed records must not keep a response full of aborted ones in memory.
+				b.Records = slices.Clone(b.Records)
+			}
+			if err := b.eachRecord(visitNew); err != nil {
+				return err
+			}
+		}
+		*next = max(*next, b.lastOffset()+1)
 	}
 	return err
-}
-
-// aborts follows a response's aborted transactions through its batches.
-type aborts struct {
-	ahead []fetch.ResponseTransaction
-	// open holds the producers that are between the start of an aborted transaction and its marker.
-	open map[int64]bool
-}
-
-func newAborts(aborted []fetch.ResponseTransaction) *aborts {
-	slices.SortFunc(aborted, func(a, b fetch.ResponseTransaction) int { return cmp.Compare(a.FirstOffset, b.FirstOffset) })
-	return &aborts{ahead: aborted, open: map[int64]bool{}}
-}
-
-// committed must see every batch, in order.
-func (a *aborts) committed(b batch) bool {
-	for ; len(a.ahead) > 0 && a.ahead[0].FirstOffset <= b.lastOffset(); a.ahead = a.ahead[1:] {
-		a.open[a.ahead[0].ProducerID] = true
-	}
-	if b.attributes().Control() {
-		delete(a.open, b.producer())
-		return false
-	}
-	return !b.attributes().Transactional() || !a.open[b.producer()]
 }

@@ -17,8 +17,8 @@ import (
 // A broker exceeds these sizes only to return one larger batch.
 const (
 	partitionBytes = 1 << 20
-	// glanceBytes is for a reader that wants only the first record.
-	glanceBytes      = 16 << 10
+	// firstRecordBytes is for a reader that wants only the first record.
+	firstRecordBytes = 16 << 10
 	responseBytes    = 4 << 20
 	smallestResponse = 1 << 10
 	fetchWaitMillis  = 500
@@ -56,16 +56,16 @@ type fetched struct {
 // fetcher fetches within what the link and the cluster's quota allow.
 type fetcher struct {
 	client *broker.Client
-	// bytesEach is the most to ask of a partition, and bytesInAll of a response. The latter halves after a fetch that
+	// partitionMax is the most to ask of a partition, and responseMax of a response. The latter halves after a fetch that
 	// failed or that a quota refused, since the same again might never pass, and grows back after each other one.
-	bytesEach, bytesInAll int32
+	partitionMax, responseMax int32
 	// throttled is set if a quota held back the last fetch.
 	throttled bool
 	quota     retry.Trouble
 }
 
-func newFetcher(c *broker.Client, bytesEach int32) fetcher {
-	return fetcher{client: c, bytesEach: bytesEach, bytesInAll: responseBytes}
+func newFetcher(c *broker.Client, partitionMax int32) fetcher {
+	return fetcher{client: c, partitionMax: partitionMax, responseMax: responseBytes}
 }
 
 // fetchFrom asks a leader for what follows the cursors, waiting briefly if nothing does. Earlier cursors are served first.
@@ -73,9 +73,9 @@ func (f *fetcher) fetchFrom(ctx context.Context, leader string, cursors ...*curs
 	res, err := broker.Call[*fetchResponse](ctx, f.client, leader, f.request(cursors))
 	f.throttled = err == nil && res.ThrottleTimeMs > 0
 	if err != nil || f.throttled {
-		f.bytesInAll = max(f.bytesInAll/2, smallestResponse)
+		f.responseMax = max(f.responseMax/2, smallestResponse)
 	} else {
-		f.bytesInAll = min(f.bytesInAll+f.bytesInAll/4, responseBytes)
+		f.responseMax = min(f.responseMax+f.responseMax/4, responseBytes)
 	}
 	if f.throttled {
 		// The client makes the next call wait that long.
@@ -97,7 +97,7 @@ func (f *fetcher) fetchFrom(ctx context.Context, leader string, cursors ...*curs
 func (f *fetcher) request(cursors []*cursor) *fetch.Request {
 	req := &fetch.Request{
 		ReplicaID: -1, SessionEpoch: -1, IsolationLevel: int8(kafka.ReadCommitted),
-		MaxWaitTime: fetchWaitMillis, MinBytes: 1, MaxBytes: f.bytesInAll,
+		MaxWaitTime: fetchWaitMillis, MinBytes: 1, MaxBytes: f.responseMax,
 	}
 	for _, at := range cursors {
 		if last := len(req.Topics) - 1; last < 0 || req.Topics[last].Topic != at.Topic {
@@ -105,7 +105,7 @@ func (f *fetcher) request(cursors []*cursor) *fetch.Request {
 		}
 		topic := &req.Topics[len(req.Topics)-1]
 		topic.Partitions = append(topic.Partitions, fetch.RequestPartition{
-			Partition: int32(at.Index), FetchOffset: at.next, PartitionMaxBytes: f.bytesEach, CurrentLeaderEpoch: -1, LogStartOffset: -1,
+			Partition: int32(at.Index), FetchOffset: at.next, PartitionMaxBytes: f.partitionMax, CurrentLeaderEpoch: -1, LogStartOffset: -1,
 		})
 	}
 	return req

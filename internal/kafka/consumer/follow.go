@@ -48,8 +48,8 @@ type follower struct {
 	partitions []Partition
 	// Each cursor belongs to the goroutine of its partition's leader.
 	cursors map[Partition]*cursor
-	// doubt asks for the leaders to be looked up again.
-	doubt atomic.Bool
+	// leadersStale asks for the leaders to be looked up again.
+	leadersStale atomic.Bool
 }
 
 func (f *follower) followLeaders(ctx context.Context) error {
@@ -70,14 +70,14 @@ func (f *follower) watchLeaders(ctx context.Context, known map[string][]Partitio
 		if err := retry.Sleep(ctx, retryPause); err != nil {
 			return err
 		}
-		// A new topic that is exactly as long as the old one gives a fetch no news.
+		// A fetch cannot notice a topic that was made again and is exactly as long as the old one.
 		if time.Since(verified) > verifyInterval {
 			if err := f.identity.verify(ctx, f.client, slices.Collect(maps.Keys(f.identity.TopicIDs))); err != nil {
 				return err
 			}
 			verified = time.Now()
 		}
-		if !f.doubt.Swap(false) {
+		if !f.leadersStale.Swap(false) {
 			continue
 		}
 		current, err := byLeader(ctx, f.client, f.partitions)
@@ -98,17 +98,17 @@ func (f *follower) followLeader(ctx context.Context, leader string, led []Partit
 	source := newFetcher(f.client, partitionBytes)
 	var trouble retry.Trouble
 	for {
-		setback, err := f.poll(ctx, &source, leader, cursors)
+		retriable, err := f.poll(ctx, &source, leader, cursors)
 		switch {
 		case err != nil:
 			return err
 		case ctx.Err() != nil:
 			return context.Cause(ctx)
-		case setback == nil:
+		case retriable == nil:
 			trouble.Cleared("reading from Kafka again")
 		default:
-			trouble.Failed(slog.LevelWarn, "cannot read from Kafka; retrying", setback)
-			f.doubt.Store(true)
+			trouble.Failed(slog.LevelWarn, "cannot read from Kafka; retrying", retriable)
+			f.leadersStale.Store(true)
 			if err := retry.Sleep(ctx, retryPause); err != nil {
 				return err
 			}
@@ -116,35 +116,36 @@ func (f *follower) followLeader(ctx context.Context, leader string, led []Partit
 	}
 }
 
-// poll fetches once. A setback is worth another try; an error is not.
-func (f *follower) poll(ctx context.Context, source *fetcher, leader string, cursors []*cursor) (setback, err error) {
+// poll fetches once. It returns an error that is worth another try apart from one that is not.
+func (f *follower) poll(ctx context.Context, source *fetcher, leader string, cursors []*cursor) (retriable, err error) {
 	if leader == "" {
 		return fmt.Errorf("%s: %w", cursors[0].Partition, kafka.LeaderNotAvailable), nil
 	}
-	results, setback := source.fetchFrom(ctx, leader, cursors...)
-	if setback != nil {
-		return setback, nil
+	results, retriable := source.fetchFrom(ctx, leader, cursors...)
+	if retriable != nil {
+		return retriable, nil
 	}
-	// A fetch names topics, not their ids. Checking after it keeps a new topic's later records from overtaking its first.
-	if err := f.identity.verify(ctx, f.client, topicsWithNews(results)); err != nil {
+	// A fetch names topics, not their ids, so a topic that was made again would be read from the old one's offset.
+	changed := slices.DeleteFunc(slices.Collect(maps.Keys(results)), func(p Partition) bool { return len(results[p].Batches) == 0 && results[p].ErrorCode == 0 })
+	if err := f.identity.verify(ctx, f.client, Topics(changed)); err != nil {
 		return nil, err
 	}
 	var served, waiting []*cursor
 	for _, at := range cursors {
 		before, result := at.next, results[at.Partition]
-		switch refusal := broker.Code(result.ErrorCode); {
-		case refusal == nil:
+		switch code := broker.Code(result.ErrorCode); {
+		case code == nil:
 			if err = at.advance(result, f.deliver); errors.Is(err, ErrUnreadable) {
 				// The other partitions go on.
-				setback, err = err, nil
+				retriable, err = err, nil
 			}
-		case errors.Is(refusal, kafka.OffsetOutOfRange):
+		case errors.Is(code, kafka.OffsetOutOfRange):
 			err = f.restart(ctx, at)
-		case errors.Is(refusal, kafka.UnknownTopicOrPartition):
+		case errors.Is(code, kafka.UnknownTopicOrPartition):
 			// The cursor must not carry over to a new topic of the same name.
-			err = fmt.Errorf("%s: %w", at.Partition, refusal)
+			err = fmt.Errorf("%s: %w", at.Partition, code)
 		default:
-			setback = fmt.Errorf("%s: %w", at.Partition, refusal)
+			retriable = fmt.Errorf("%s: %w", at.Partition, code)
 		}
 		if err != nil {
 			return nil, err
@@ -157,17 +158,7 @@ func (f *follower) poll(ctx context.Context, source *fetcher, leader string, cur
 	}
 	// A response has room for only the first few busy partitions, so they take turns.
 	copy(cursors, append(waiting, served...))
-	return setback, nil
-}
-
-func topicsWithNews(results map[Partition]fetched) (topics []string) {
-	for p, result := range results {
-		if len(result.Batches) > 0 || result.ErrorCode != 0 {
-			topics = append(topics, p.Topic)
-		}
-	}
-	slices.Sort(topics)
-	return slices.Compact(topics)
+	return retriable, nil
 }
 
 func (f *follower) restart(ctx context.Context, at *cursor) error {

@@ -8,10 +8,10 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/kafka/broker"
 )
 
-// ErrReplaced says that a topic's name now stands for another log, in which the offsets so far mean nothing.
+// ErrReplaced says that the offsets so far belong to another topic of the same name.
 var ErrReplaced = errors.New("the topic was made again, or the brokers are those of another cluster")
 
-// Identity names the logs that offsets belong to.
+// Identity names the cluster and the topics that offsets belong to.
 type Identity struct {
 	ClusterID string
 	// TopicIDs is by name. An id is empty if the brokers give none.

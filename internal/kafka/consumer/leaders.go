@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/segmentio/kafka-go"
@@ -13,14 +12,8 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/retry"
 )
 
-// patience is how long a bounded read waits out an election or a dead leader.
-const patience = 30 * time.Second
-
-// Partitions lists the partitions of topics. A missing topic is an error that wraps kafka.UnknownTopicOrPartition.
-func Partitions(ctx context.Context, c *broker.Client, topics ...string) ([]Partition, error) {
-	_, partitions, err := Identify(ctx, c, topics)
-	return partitions, err
-}
+// leaderTimeout is how long a read waits for a partition to get a leader that answers.
+const leaderTimeout = 30 * time.Second
 
 func describe(ctx context.Context, c *broker.Client, topics []string) (broker.Cluster, error) {
 	if len(topics) == 0 {
@@ -37,12 +30,7 @@ func describe(ctx context.Context, c *broker.Client, topics []string) (broker.Cl
 
 // byLeader groups partitions under their leaders' addresses, and those without a leader under "".
 func byLeader(ctx context.Context, c *broker.Client, partitions []Partition) (map[string][]Partition, error) {
-	topics := make([]string, len(partitions))
-	for i, p := range partitions {
-		topics[i] = p.Topic
-	}
-	slices.Sort(topics)
-	cluster, err := describe(ctx, c, slices.Compact(topics))
+	cluster, err := describe(ctx, c, Topics(partitions))
 	if err != nil {
 		return nil, err
 	}
@@ -57,37 +45,28 @@ func byLeader(ctx context.Context, c *broker.Client, partitions []Partition) (ma
 	return groups, nil
 }
 
-// askLeaders calls ask for each leader of the partitions, and starts over while a failure may pass by itself.
+// askLeaders calls ask for each leader of the partitions, and starts over after a retriable error.
 // A cluster that cannot be reached at all is an error at once.
 func askLeaders(ctx context.Context, c *broker.Client, partitions []Partition, ask func(leader string, led []Partition) error) error {
 	backoff := retry.Backoff{Min: 10 * time.Millisecond, Max: time.Second}
-	for deadline := time.Now().Add(patience); ; {
+	return backoff.Repeat(ctx, leaderTimeout, func() (bool, error) {
 		groups, err := byLeader(ctx, c, partitions)
 		if err != nil {
-			return err
+			return false, err
 		}
-		if err = askEach(groups, ask); err == nil || !mayPass(err) || time.Now().After(deadline) {
-			return err
+		if leaderless := groups[""]; len(leaderless) > 0 {
+			return true, fmt.Errorf("%s: %w", leaderless[0], kafka.LeaderNotAvailable)
 		}
-		if err := backoff.Wait(ctx); err != nil {
-			return err
+		for leader, led := range groups {
+			if err := ask(leader, led); err != nil {
+				return isRetriable(err), err
+			}
 		}
-	}
+		return false, nil
+	})
 }
 
-func askEach(groups map[string][]Partition, ask func(leader string, led []Partition) error) error {
-	if leaderless := groups[""]; len(leaderless) > 0 {
-		return fmt.Errorf("%s: %w", leaderless[0], kafka.LeaderNotAvailable)
-	}
-	for leader, led := range groups {
-		if err := ask(leader, led); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func mayPass(err error) bool {
+func isRetriable(err error) bool {
 	if code, ok := errors.AsType[kafka.Error](err); ok {
 		return code.Temporary() || code == kafka.ReplicaNotAvailable
 	}

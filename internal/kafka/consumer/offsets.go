@@ -2,13 +2,16 @@ package consumer
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/protocol/listoffsets"
 
 	"github.com/outbox-relay/outbox-relay/internal/kafka/broker"
+	"github.com/outbox-relay/outbox-relay/internal/retry"
 )
 
 // Earliest returns the offset of the oldest record that each partition still holds.
@@ -23,7 +26,7 @@ func LastStable(ctx context.Context, c *broker.Client, partitions ...Partition) 
 
 // At returns the offset of each partition's first record stamped at or after t, or its last stable offset if there is none.
 func At(ctx context.Context, c *broker.Client, t time.Time, partitions ...Partition) (Offsets, error) {
-	// Taken first, so that a record that arrives between the two questions lies after the answer.
+	// This comes first, so that a record which arrives between the two requests is not skipped.
 	offsets, err := LastStable(ctx, c, partitions...)
 	if err != nil {
 		return nil, err
@@ -70,11 +73,35 @@ func offsetsRequest(partitions []Partition, timestamp int64, isolation kafka.Iso
 	return req
 }
 
-// ByTopic arranges partitions as Kafka's requests do.
-func ByTopic(partitions []Partition) map[string][]int32 {
-	topics := map[string][]int32{}
-	for _, p := range partitions {
-		topics[p.Topic] = append(topics[p.Topic], int32(p.Index))
+// AwaitStable waits for the transactions that are now open to end, up to a limit. It returns the last stable offsets,
+// and the partitions in which such a transaction is still open.
+func AwaitStable(ctx context.Context, c *broker.Client, limit time.Duration, partitions ...Partition) (stable Offsets, blocked []Partition, err error) {
+	end, err := listOffsets(ctx, c, partitions, kafka.LastOffset, kafka.ReadUncommitted)
+	if err != nil {
+		return nil, nil, err
 	}
-	return topics
+	err = stableBackoff().Repeat(ctx, limit, func() (_ bool, err error) {
+		stable, err = LastStable(ctx, c, partitions...)
+		blocked = slices.DeleteFunc(slices.Clone(partitions), func(p Partition) bool { return stable[p] >= end[p] })
+		return err == nil && len(blocked) > 0, err
+	})
+	return stable, blocked, err
+}
+
+func stableBackoff() *retry.Backoff {
+	return &retry.Backoff{Min: 2 * time.Millisecond, Max: 200 * time.Millisecond}
+}
+
+// StableEnd returns the last stable offset of a topic's partition 0. With wait, it first waits until no transaction
+// is open there, however long that takes.
+func StableEnd(ctx context.Context, c *broker.Client, topic string, wait bool) (end int64, err error) {
+	// A topic that was just created takes a moment to reach every broker's metadata.
+	const creation = 5 * time.Second
+	p, started := Partition{Topic: topic}, time.Now()
+	err = stableBackoff().Repeat(ctx, retry.Forever, func() (bool, error) {
+		stable, blocked, err := AwaitStable(ctx, c, 0, p)
+		end = stable[p]
+		return err == nil && wait && len(blocked) > 0 || errors.Is(err, kafka.UnknownTopicOrPartition) && time.Since(started) <= creation, err
+	})
+	return end, err
 }

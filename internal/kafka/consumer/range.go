@@ -14,14 +14,14 @@ import (
 // Range visits, in order, the committed records that a partition still holds from one offset up to but excluding another,
 // which should not lie beyond the last stable offset. It follows a change of leader, and stops at visit's first error.
 func Range(ctx context.Context, c *broker.Client, p Partition, from, to int64, visit func(*Record) error) error {
-	reading := bounded{cursor: cursor{p, from}, fetcher: newFetcher(c, partitionBytes)}
+	reading := rangeReader{cursor: cursor{p, from}, fetcher: newFetcher(c, partitionBytes)}
 	return reading.visitUpTo(ctx, to, visit)
 }
 
 // First returns the record that Range would visit first, or nil.
 func First(ctx context.Context, c *broker.Client, p Partition, from, to int64) (first *Record, err error) {
 	enough := errors.New("one record is enough")
-	reading := bounded{cursor: cursor{p, from}, fetcher: newFetcher(c, glanceBytes)}
+	reading := rangeReader{cursor: cursor{p, from}, fetcher: newFetcher(c, firstRecordBytes)}
 	err = reading.visitUpTo(ctx, to, func(record *Record) error {
 		first = record
 		return enough
@@ -32,14 +32,32 @@ func First(ctx context.Context, c *broker.Client, p Partition, from, to int64) (
 	return nil, err
 }
 
-// bounded reads one partition, and remembers its leader between fetches.
-type bounded struct {
+// Backwards visits the committed records of a topic's partition 0 between two offsets, in windows that go back from the
+// later one, so that the length of the log does not matter. It ends with the first window in which visit returns true.
+func Backwards(ctx context.Context, c *broker.Client, topic string, from, to int64, visit func(*Record) (bool, error)) error {
+	p := Partition{Topic: topic}
+	earliest, err := Earliest(ctx, c, p)
+	from, found := max(from, earliest[p]), false
+	for window := int64(16); err == nil && !found && to > from; window *= 8 {
+		start := max(to-window, from)
+		err = Range(ctx, c, p, start, to, func(record *Record) error {
+			wanted, err := visit(record)
+			found = found || wanted
+			return err
+		})
+		to = start
+	}
+	return err
+}
+
+// rangeReader reads one partition, and remembers its leader between fetches.
+type rangeReader struct {
 	cursor
 	fetcher
 	leader string
 }
 
-func (b *bounded) visitUpTo(ctx context.Context, to int64, visit func(*Record) error) error {
+func (b *rangeReader) visitUpTo(ctx context.Context, to int64, visit func(*Record) error) error {
 	for progressed := time.Now(); b.next < to; {
 		before := b.next
 		result, err := b.fetch(ctx)
@@ -57,14 +75,14 @@ func (b *bounded) visitUpTo(ctx context.Context, to int64, visit func(*Record) e
 			return err
 		case b.next > before, b.throttled:
 			progressed = time.Now()
-		case time.Since(progressed) > patience:
+		case time.Since(progressed) > leaderTimeout:
 			return fmt.Errorf("read %s up to offset %d: nothing stable follows offset %d", b.Partition, to, b.next)
 		}
 	}
 	return nil
 }
 
-func (b *bounded) fetch(ctx context.Context) (result fetched, err error) {
+func (b *rangeReader) fetch(ctx context.Context) (result fetched, err error) {
 	ask := func(leader string, _ []Partition) error {
 		results, err := b.fetchFrom(ctx, leader, &b.cursor)
 		if err != nil {

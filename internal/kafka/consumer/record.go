@@ -3,6 +3,7 @@ package consumer
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -16,6 +17,18 @@ type Partition struct {
 }
 
 func (p Partition) String() string { return fmt.Sprintf("%s/%d", p.Topic, p.Index) }
+
+// ByTopic arranges partitions as Kafka's requests do.
+func ByTopic(partitions []Partition) map[string][]int32 {
+	topics := map[string][]int32{}
+	for _, p := range partitions {
+		topics[p.Topic] = append(topics[p.Topic], int32(p.Index))
+	}
+	return topics
+}
+
+// Topics lists the topics of partitions, each once.
+func Topics(partitions []Partition) []string { return slices.Collect(maps.Keys(ByTopic(partitions))) }
 
 // Offsets holds an offset for each partition.
 type Offsets map[Partition]int64
@@ -38,12 +51,12 @@ func (r *Record) Header(name string) []byte {
 	return nil
 }
 
-// Chunk is a stretch of one partition. It has no records if the stretch held none that were committed.
+// Chunk is a range of offsets in one partition. It has no records if none of them was committed.
 type Chunk struct {
 	Partition Partition
 	Records   []Record
-	// Next is the offset at which the stretch ends and reading goes on.
+	// Next is the first offset after the range.
 	Next int64
-	// Expired counts the offsets just before the stretch that Kafka deleted before they could be read.
+	// Expired counts the offsets just before the range that Kafka deleted before they could be read.
 	Expired int64
 }

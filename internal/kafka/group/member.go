@@ -10,11 +10,10 @@ import (
 	"time"
 
 	"github.com/segmentio/kafka-go"
-	"github.com/segmentio/kafka-go/protocol"
-	"github.com/segmentio/kafka-go/protocol/heartbeat"
 	"github.com/segmentio/kafka-go/protocol/joingroup"
 	"github.com/segmentio/kafka-go/protocol/leavegroup"
 	"github.com/segmentio/kafka-go/protocol/syncgroup"
+	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/outbox-relay/outbox-relay/internal/kafka/broker"
@@ -38,18 +37,7 @@ var sessionMillis = []int32{10_000, 30_000, 60_000, 300_000, 1_800_000, 6_000}
 // ErrRebalance ends a generation in the ordinary way: join again.
 var ErrRebalance = errors.New("the consumer group is rebalancing")
 
-// kafka-go's heartbeat.Response has its two fields the wrong way round, and so never shows an error.
-func init() { protocol.Register(&heartbeat.Request{}, &heartbeatResponse{}) }
-
-type heartbeatResponse struct {
-	_              struct{} `kafka:"min=v4,max=v4,tag"`
-	ThrottleTimeMs int32    `kafka:"min=v1,max=v4"`
-	ErrorCode      int16    `kafka:"min=v0,max=v4"`
-}
-
-func (*heartbeatResponse) ApiKey() protocol.ApiKey { return protocol.Heartbeat } //nolint:revive // kafka-go's spelling
-
-// Member is one process's place in a group. Join and Leave must not run beside its other methods.
+// Member is one process's membership of a group. Join and Leave must not run concurrently with its other methods.
 type Member struct {
 	Client *broker.Client
 	Group  string
@@ -60,8 +48,8 @@ type Member struct {
 	generation  int32
 	// session is an index into sessionMillis.
 	session int
-	// plan is set while this member leads the group.
-	plan *plan
+	// assignor is set while this member leads the group.
+	assignor *assignor
 }
 
 // Join enters the group's next generation, and returns this member's partitions.
@@ -74,13 +62,11 @@ func (m *Member) Join(ctx context.Context) ([]consumer.Partition, error) {
 		return nil, m.explain("join", err)
 	}
 	req := &syncgroup.Request{GroupID: m.Group, GenerationID: m.generation, MemberID: m.id, ProtocolType: protocolType, ProtocolName: strategy}
-	if m.plan = nil; joined.LeaderID == m.id {
-		if m.plan, err = newPlan(ctx, m.Client, joined.Members); err != nil {
+	if m.assignor = nil; joined.LeaderID == m.id {
+		if m.assignor, err = newAssignor(ctx, m.Client, joined.Members); err != nil {
 			return nil, err
 		}
-		if req.Assignments, err = m.plan.encode(); err != nil {
-			return nil, err
-		}
+		req.Assignments = m.assignor.encode()
 	}
 	res, err := broker.Call[*syncgroup.Response](ctx, m.Client, m.coordinator, req)
 	if err == nil {
@@ -93,10 +79,7 @@ func (m *Member) Join(ctx context.Context) ([]consumer.Partition, error) {
 }
 
 func (m *Member) join(ctx context.Context) (*joingroup.Response, error) {
-	subscription, err := encodeSubscription(m.Topics)
-	if err != nil {
-		return nil, err
-	}
+	subscription := kmsg.ConsumerMemberMetadata{Topics: m.Topics}
 	coordinator, err := m.Client.GroupCoordinator(ctx, m.Group)
 	if err != nil {
 		return nil, err
@@ -104,7 +87,7 @@ func (m *Member) join(ctx context.Context) (*joingroup.Response, error) {
 	m.coordinator = coordinator
 	res, err := broker.Call[*joingroup.Response](ctx, m.Client, coordinator, &joingroup.Request{
 		GroupID: m.Group, MemberID: m.id, SessionTimeoutMS: sessionMillis[m.session], RebalanceTimeoutMS: rebalanceMillis,
-		ProtocolType: protocolType, Protocols: []joingroup.RequestProtocol{{Name: strategy, Metadata: subscription}},
+		ProtocolType: protocolType, Protocols: []joingroup.RequestProtocol{{Name: strategy, Metadata: subscription.AppendTo(nil)}},
 	})
 	if err != nil {
 		return nil, err
@@ -120,29 +103,30 @@ func (m *Member) join(ctx context.Context) (*joingroup.Response, error) {
 	return res, err
 }
 
-// Stay keeps the membership alive until the generation ends, which is ErrRebalance, something fails or ctx ends.
-func (m *Member) Stay(ctx context.Context) error {
+// KeepAlive sends heartbeats until ctx ends or something fails. The end of the generation is ErrRebalance.
+func (m *Member) KeepAlive(ctx context.Context) error {
 	tasks, ctx := errgroup.WithContext(ctx)
 	tasks.Go(func() error { return retry.Every(ctx, heartbeatInterval, func() error { return m.heartbeat(ctx) }) })
-	if m.plan != nil {
-		tasks.Go(func() error { return retry.Every(ctx, topicsInterval, func() error { return m.checkPlan(ctx) }) })
+	if m.assignor != nil {
+		tasks.Go(func() error { return retry.Every(ctx, topicsInterval, func() error { return m.checkPartitions(ctx) }) })
 	}
 	return tasks.Wait()
 }
 
+// heartbeat uses kmsg, since kafka-go's response has its two fields the wrong way round and never shows an error.
 func (m *Member) heartbeat(ctx context.Context) error {
-	res, err := broker.Call[*heartbeatResponse](ctx, m.Client, m.coordinator,
-		&heartbeat.Request{GroupID: m.Group, GenerationID: m.generation, MemberID: m.id})
+	res, err := broker.Send[*kmsg.HeartbeatResponse](ctx, m.Client, m.coordinator,
+		&kmsg.HeartbeatRequest{Version: 4, Group: m.Group, Generation: m.generation, MemberID: m.id})
 	if err == nil {
 		err = broker.Code(res.ErrorCode)
 	}
 	return m.explain("stay in", err)
 }
 
-// checkPlan notices new topics and partitions. The leader's joining again makes the whole group do so.
-func (m *Member) checkPlan(ctx context.Context) error {
-	current, _, err := Available(ctx, m.Client, m.plan.topics)
-	if err == nil && !slices.Equal(current, m.plan.partitions) {
+// checkPartitions notices new topics and partitions. When the leader rejoins, the whole group rebalances.
+func (m *Member) checkPartitions(ctx context.Context) error {
+	current, _, err := Available(ctx, m.Client, m.assignor.topics)
+	if err == nil && !slices.Equal(current, m.assignor.partitions) {
 		return ErrRebalance
 	}
 	return err

@@ -23,18 +23,8 @@ type Commit struct {
 	ByMember bool
 }
 
-// signature is the metadata of a member's commit. It names the offset, as a tool may move that and keep the metadata.
-func signature(offset int64) string { return fmt.Sprint("outbox-relay inbox at ", offset) }
-
-// Committed returns the offsets of Commits.
-func Committed(ctx context.Context, c *broker.Client, group string, partitions []consumer.Partition) (consumer.Offsets, error) {
-	commits, err := Commits(ctx, c, group, partitions)
-	offsets := make(consumer.Offsets, len(commits))
-	for p, commit := range commits {
-		offsets[p] = commit.Offset
-	}
-	return offsets, err
-}
+// commitMetadata marks a member's commit. It repeats the offset, because a tool may change that and keep the metadata.
+func commitMetadata(offset int64) string { return fmt.Sprint("outbox-relay inbox at ", offset) }
 
 // Commits returns what a group has committed for each partition. It needs no membership.
 func Commits(ctx context.Context, c *broker.Client, group string, partitions []consumer.Partition) (map[consumer.Partition]Commit, error) {
@@ -57,7 +47,7 @@ func Commits(ctx context.Context, c *broker.Client, group string, partitions []c
 	for _, topic := range res.Topics {
 		for _, result := range topic.Partitions {
 			p := consumer.Partition{Topic: topic.Name, Index: int(result.PartitionIndex)}
-			commits[p] = Commit{Offset: result.CommittedOffset, ByMember: result.Metadata == signature(result.CommittedOffset)}
+			commits[p] = Commit{Offset: result.CommittedOffset, ByMember: result.Metadata == commitMetadata(result.CommittedOffset)}
 			if result.ErrorCode != 0 {
 				code = result.ErrorCode
 			}
@@ -72,18 +62,15 @@ func Commits(ctx context.Context, c *broker.Client, group string, partitions []c
 // coordinatorWait is how long a coordinator may take to appear, as on a cluster's first use of groups, or to move.
 const coordinatorWait = 30 * time.Second
 
-// AwaitCommitted is Committed for a caller that asks only once. It waits for a coordinator that is not ready yet.
-func AwaitCommitted(ctx context.Context, c *broker.Client, group string, partitions []consumer.Partition) (consumer.Offsets, error) {
-	patience, cancel := context.WithTimeout(ctx, coordinatorWait)
-	defer cancel()
-	for backoff := (retry.Backoff{Min: 50 * time.Millisecond, Max: time.Second}); ; {
-		offsets, err := Committed(ctx, c, group, partitions)
+// AwaitCommits is Commits for a caller that asks only once. It waits for a coordinator that is not ready yet.
+func AwaitCommits(ctx context.Context, c *broker.Client, group string, partitions []consumer.Partition) (commits map[consumer.Partition]Commit, err error) {
+	backoff := retry.Backoff{Min: 50 * time.Millisecond, Max: time.Second}
+	err = backoff.Repeat(ctx, coordinatorWait, func() (_ bool, err error) {
+		commits, err = Commits(ctx, c, group, partitions)
 		code, _ := errors.AsType[kafka.Error](err)
-		pending := code == kafka.GroupCoordinatorNotAvailable || code == kafka.NotCoordinatorForGroup || code == kafka.GroupLoadInProgress
-		if !pending || backoff.Wait(patience) != nil {
-			return offsets, err
-		}
-	}
+		return code == kafka.GroupCoordinatorNotAvailable || code == kafka.NotCoordinatorForGroup || code == kafka.GroupLoadInProgress, err
+	})
+	return commits, err
 }
 
 // Commit stores the offsets at which reading is to go on. The coordinator refuses a member of an earlier generation.
@@ -94,7 +81,7 @@ func (m *Member) Commit(ctx context.Context, offsets consumer.Offsets) error {
 	topics := map[string][]offsetcommit.RequestPartition{}
 	for p, offset := range offsets {
 		topics[p.Topic] = append(topics[p.Topic], offsetcommit.RequestPartition{
-			PartitionIndex: int32(p.Index), CommittedOffset: offset, CommittedLeaderEpoch: -1, CommittedMetadata: signature(offset),
+			PartitionIndex: int32(p.Index), CommittedOffset: offset, CommittedLeaderEpoch: -1, CommittedMetadata: commitMetadata(offset),
 		})
 	}
 	req := &offsetcommit.Request{GroupID: m.Group, GenerationID: m.generation, MemberID: m.id, RetentionTimeMs: -1}

@@ -14,26 +14,27 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/table"
 )
 
-// lackedOwners returns the owners of the publication and the triggers that are to go, unless the role can act for them all.
-func (r Removal) lackedOwners(ctx context.Context, conn *pgx.Conn, found footprint) (owners []string, err error) {
-	var guarded uint32
+// otherOwners returns the owners of the publication and the triggers to be removed, unless the role is a member of them all.
+func (r Removal) otherOwners(ctx context.Context, conn *pgx.Conn, found installation) (owners []string, err error) {
+	var triggersOf uint32
 	if r.Triggers {
-		guarded = found.table.OID
+		triggersOf = found.table.OID
 	}
 	err = conn.QueryRow(ctx, `
 		SELECT CASE WHEN NOT bool_and(pg_has_role(owner, 'USAGE')) THEN array_agg(pg_get_userbyid(owner)::text) END FROM (
 			SELECT pubowner FROM pg_publication WHERE pubname = $1
 			UNION SELECT relowner FROM pg_class WHERE oid = $2
 			UNION SELECT proowner FROM pg_proc JOIN pg_trigger ON tgfoid = pg_proc.oid WHERE tgrelid = $2 AND tgname IN ($3, $4, $5)
-		) owners (owner)`, r.Publication, guarded, table.RowTrigger, table.TruncateTrigger, insertTrigger).Scan(&owners)
+		) owners (owner)`, r.Publication, triggersOf, table.RowTrigger, table.TruncateTrigger, insertTrigger).Scan(&owners)
 	if err != nil {
 		return nil, fmt.Errorf("look up who owns the publication and the triggers: %w", err)
 	}
 	return owners, nil
 }
 
-// handOver removes what a role may that does not own the rest. It always fails, with what is left and who can remove that.
-func handOver(ctx context.Context, conn *pgx.Conn, cfg *config.Config, found footprint, force bool, owners []string) error {
+// removeOwnPart is for a role that does not own the publication or the triggers. It removes what the role may,
+// and always returns an error that says what is left and who can remove it.
+func removeOwnPart(ctx context.Context, conn *pgx.Conn, cfg *config.Config, found installation, force bool, owners []string) error {
 	all := found.removal(cfg)
 	own := Removal{Relay: all.Relay, Slot: all.Slot, Checkpoint: all.Checkpoint, Parked: all.Parked}
 	who := "role " + owners[0]
@@ -43,9 +44,9 @@ func handOver(ctx context.Context, conn *pgx.Conn, cfg *config.Config, found foo
 	left, fix := "publication "+all.Publication, fmt.Sprintf("as %s, run `outbox-relay teardown` again, or DROP PUBLICATION %s;",
 		who, postgres.Identifier(all.Publication))
 	if all.Triggers {
-		// The owner has only the table and the checkpoint to judge by, so those stay, and must show that all is sent.
+		// The owner cannot read the slot, so the checkpoint stays, and together with the table must show that all is sent.
 		own.Checkpoint, own.Parked, found.slot = false, 0, replication.Slot{}
-		if _, err := found.permit(ctx, conn, cfg, force); err != nil {
+		if _, err := found.checkLossRisk(ctx, conn, cfg, force); err != nil {
 			return err
 		}
 		left, fix = "the table's triggers", "as "+who+", run `outbox-relay teardown` again"

@@ -8,13 +8,13 @@ import (
 )
 
 func TestEachPartitionGoesToOneMemberThatReadsItsTopic(t *testing.T) {
-	p := plan{
+	p := assignor{
 		subscriptions: map[string][]string{"old": {"a", "b"}, "new": {"a", "b", "c"}},
 		partitions:    []consumer.Partition{{Topic: "a"}, {Topic: "b"}, {Topic: "c"}, {Topic: "c", Index: 1}},
 	}
-	assignments, err := p.encode()
-	if err != nil || len(assignments) != 2 {
-		t.Fatal(assignments, err)
+	assignments := p.encode()
+	if len(assignments) != 2 {
+		t.Fatal(assignments)
 	}
 	want := map[string]string{"new": "map[a:[0] c:[0 1]]", "old": "map[b:[0]]"}
 	for _, assignment := range assignments {

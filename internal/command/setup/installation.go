@@ -17,48 +17,48 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/table"
 )
 
-// footprint is all that a relay has in a database.
-type footprint struct {
+// installation is all that a relay has in a database.
+type installation struct {
 	server postgres.Server
 	// installed says that the schema outbox_relay exists.
 	installed bool
 	// table and row are nil where there is none.
-	table   *table.Table
-	guarded bool
-	row     *store.Checkpoint
-	others  []*store.Checkpoint
-	parked  int64
+	table       *table.Table
+	hasTriggers bool
+	row         *store.Checkpoint
+	others      []*store.Checkpoint
+	parked      int64
 
-	// slot exists only if it is the relay's own. othersSlot names one that is not.
-	slot       replication.Slot
-	othersSlot string
+	// slot exists only if it is the relay's own. foreignSlot names one that is not.
+	slot        replication.Slot
+	foreignSlot string
 	// successor is the relay that has taken that slot over from this one, if any.
 	successor       string
 	ownsPublication bool
 	fingerprint     string
 }
 
-func survey(ctx context.Context, conn *pgx.Conn, cfg *config.Config) (f footprint, err error) {
+func inspect(ctx context.Context, conn *pgx.Conn, cfg *config.Config) (f installation, err error) {
 	if f.server, err = postgres.DescribeServer(ctx, conn); err != nil {
 		return f, err
 	}
 	if f.table, err = table.Describe(ctx, conn, cfg); err != nil && !errors.Is(err, table.ErrMissing) {
 		return f, err
 	}
-	if err := f.surveyState(ctx, conn, cfg); err != nil {
+	if err := f.inspectState(ctx, conn, cfg); err != nil {
 		return f, err
 	}
-	err = f.surveyStream(ctx, conn, cfg)
+	err = f.inspectStream(ctx, conn, cfg)
 	return f, err
 }
 
-func (f *footprint) surveyState(ctx context.Context, conn *pgx.Conn, cfg *config.Config) (err error) {
-	var shutOut bool
-	err = conn.QueryRow(ctx, "SELECT coalesce(NOT has_schema_privilege(to_regnamespace('outbox_relay')::oid, 'USAGE'), false)").Scan(&shutOut)
+func (f *installation) inspectState(ctx context.Context, conn *pgx.Conn, cfg *config.Config) (err error) {
+	var noUsage bool
+	err = conn.QueryRow(ctx, "SELECT coalesce(NOT has_schema_privilege(to_regnamespace('outbox_relay')::oid, 'USAGE'), false)").Scan(&noUsage)
 	if err != nil {
 		return fmt.Errorf("look for the schema outbox_relay: %w", err)
 	}
-	if shutOut {
+	if noUsage {
 		return event.Mistakef("role %s may not use the schema outbox_relay: run `outbox-relay teardown` as the relay's role, "+
 			"and it will say what is left for another", f.server.Role)
 	}
@@ -77,11 +77,11 @@ func (f *footprint) surveyState(ctx context.Context, conn *pgx.Conn, cfg *config
 	}
 	f.others = slices.DeleteFunc(f.others, func(other *store.Checkpoint) bool { return other.Name == cfg.Name })
 	err = conn.QueryRow(ctx, "SELECT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = $1 AND tgname IN ($2, $3, $4))",
-		f.table.OID, table.RowTrigger, table.TruncateTrigger, insertTrigger).Scan(&f.guarded)
+		f.table.OID, table.RowTrigger, table.TruncateTrigger, insertTrigger).Scan(&f.hasTriggers)
 	return err
 }
 
-func (f *footprint) surveyStream(ctx context.Context, conn *pgx.Conn, cfg *config.Config) (err error) {
+func (f *installation) inspectStream(ctx context.Context, conn *pgx.Conn, cfg *config.Config) (err error) {
 	name := cfg.Postgres.Slot
 	if f.row != nil && f.row.OwnsSlot(f.row.Slot) {
 		name = f.row.Slot
@@ -99,7 +99,7 @@ func (f *footprint) surveyStream(ctx context.Context, conn *pgx.Conn, cfg *confi
 	case slot.CheckKind() == nil && f.row != nil && f.row.OwnsSlot(name) && f.successor == "":
 		f.slot = slot
 	case slot.Exists:
-		f.othersSlot = name
+		f.foreignSlot = name
 	}
 	publication := replication.NewPublication(cfg, f.server)
 	state, err := publication.Inspect(ctx, conn)
@@ -111,8 +111,8 @@ func (f *footprint) surveyStream(ctx context.Context, conn *pgx.Conn, cfg *confi
 	return err
 }
 
-// objection says why removing the relay could lose an event, and how to send that event first. It is zero for none.
-type objection struct {
+// lossRisk says why removing the relay could lose an event, and how to send that event first. It is zero for none.
+type lossRisk struct {
 	cause, remedy string
 }
 
@@ -122,59 +122,59 @@ const (
 	atGap = "start the relay and do what `outbox-relay status` says"
 )
 
-func (f footprint) objection(ctx context.Context, conn *pgx.Conn, cfg *config.Config) (o objection, err error) {
+func (f installation) lossRisk(ctx context.Context, conn *pgx.Conn, cfg *config.Config) (o lossRisk, err error) {
 	o.remedy = runRelay
 	switch {
 	case f.parked > 0:
-		o = objection{
+		o = lossRisk{
 			fmt.Sprintf("relay %s has parked events (%d)", cfg.Name, f.parked),
 			"mend the cause that `outbox-relay parked list` gives and run the relay until they are sent",
 		}
-	case f.row == nil && f.guarded && len(f.others) == 0:
+	case f.row == nil && f.hasTriggers && len(f.others) == 0:
 		o.cause, err = f.unsentRows(ctx, conn, checkpoint.Everything)
 	case f.row == nil:
 	case f.table == nil:
-		o = objection{
+		o = lossRisk{
 			fmt.Sprintf("table %s does not exist, so nothing shows that relay %s has sent all its events", cfg.Outbox.Table, cfg.Name),
 			"correct outbox.table if the table was only renamed",
 		}
 	case f.table.OID != f.row.Table || f.server.SystemID != f.row.SystemID:
-		o = objection{fmt.Sprintf("the checkpoint of relay %s is of another table or cluster, so events may be unsent", cfg.Name), atGap}
+		o = lossRisk{fmt.Sprintf("the checkpoint of relay %s is of another table or cluster, so events may be unsent", cfg.Name), atGap}
 	case f.row.Backfill != "":
 		o.cause = fmt.Sprintf("the backfill of %s is unfinished", f.table.Name)
 	case f.successor != "":
-		o = objection{
+		o = lossRisk{
 			fmt.Sprintf("relay %s has taken over slot %s and keeps it, so nothing shows that relay %s has sent all its events", f.successor, f.row.Slot, cfg.Name),
 			"unless it was only renamed, look for missing events with `outbox-relay audit`",
 		}
 	case f.slotInStep():
 		o.cause, err = f.unsentInSlot(ctx, conn, cfg)
 	case !f.table.Tracked:
-		o = objection{fmt.Sprintf("relay %s has no slot in step with its checkpoint, so events may be unsent", cfg.Name), atGap}
+		o = lossRisk{fmt.Sprintf("relay %s has no slot in step with its checkpoint, so events may be unsent", cfg.Name), atGap}
 	case !f.row.Guarded:
-		o = objection{fmt.Sprintf("table %s has lost its tracking for a while, so unsent rows may have been deleted", f.table.Name), atGap}
+		o = lossRisk{fmt.Sprintf("table %s has lost its tracking for a while, so unsent rows may have been deleted", f.table.Name), atGap}
 	default:
 		return f.unsentInTable(ctx, conn)
 	}
 	return o, err
 }
 
-func (f footprint) unsentInTable(ctx context.Context, conn *pgx.Conn) (objection, error) {
+func (f installation) unsentInTable(ctx context.Context, conn *pgx.Conn) (lossRisk, error) {
 	err := f.table.CheckRemoved(ctx, conn, f.row.Name, f.row.Snapshot)
 	if gap, found := errors.AsType[checkpoint.Gap](err); found {
-		return objection{gap.Cause, atGap}, nil
+		return lossRisk{gap.Cause, atGap}, nil
 	} else if err != nil {
-		return objection{}, store.Explain(err, "read the receipts")
+		return lossRisk{}, store.Explain(err, "read the receipts")
 	}
 	cause, err := f.unsentRows(ctx, conn, "NOT "+f.table.SentSQL(f.row.Snapshot, f.row.HighSeq))
-	return objection{cause, runRelay}, err
+	return lossRisk{cause, runRelay}, err
 }
 
-func (f footprint) slotInStep() bool {
+func (f installation) slotInStep() bool {
 	return f.row.Phase.UsesSlot() && f.slot.Exists && !f.slot.Invalid && f.slot.Confirmed <= f.row.LSN && f.fingerprint == f.row.Fingerprint
 }
 
-func (f footprint) unsentRows(ctx context.Context, conn *pgx.Conn, condition string) (string, error) {
+func (f installation) unsentRows(ctx context.Context, conn *pgx.Conn, condition string) (string, error) {
 	var unsent int64
 	if err := conn.QueryRow(ctx, "SELECT count(*) FROM "+f.table.SQL()+" WHERE "+condition).Scan(&unsent); err != nil {
 		return "", fmt.Errorf("count the unsent rows of %s: %w", f.table.Name, err)
@@ -186,7 +186,7 @@ func (f footprint) unsentRows(ctx context.Context, conn *pgx.Conn, condition str
 }
 
 // unsentInSlot peeks at the stream past the checkpoint. The server gathers all that it is asked for, so it starts with little.
-func (f footprint) unsentInSlot(ctx context.Context, conn *pgx.Conn, cfg *config.Config) (string, error) {
+func (f installation) unsentInSlot(ctx context.Context, conn *pgx.Conn, cfg *config.Config) (string, error) {
 	_, err := conn.Exec(ctx, "SELECT pg_replication_slot_advance($1, $2::text::pg_lsn)", f.slot.Name, f.row.LSN.String())
 	for limit := 1 << 10; err == nil; limit <<= 2 {
 		var messages, inserts int

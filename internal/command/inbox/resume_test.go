@@ -15,10 +15,10 @@ func TestAPartitionNeverStartsPastWhatTheDatabaseHas(t *testing.T) {
 	ours := func(offset int64) group.Commit { return group.Commit{Offset: offset, ByMember: true} }
 	foreign := func(offset int64) group.Commit { return group.Commit{Offset: offset} }
 	for name, c := range map[string]struct {
-		stored   storedOffsets
-		commit   group.Commit
-		offset   int64
-		unproven bool
+		stored         storedOffsets
+		commit         group.Commit
+		offset         int64
+		maybeRecreated bool
 	}{
 		"the first start":                    {storedOffsets{}, foreign(-1), oldest, false},
 		"the first start of a group":         {storedOffsets{}, foreign(7), 7, false},
@@ -35,7 +35,7 @@ func TestAPartitionNeverStartsPastWhatTheDatabaseHas(t *testing.T) {
 		"a topic made again":                 {atTen("earlier"), ours(10), 0, false},
 	} {
 		got := chooseStart(p, consumer.Identity{TopicIDs: map[string]string{"a": "id"}}, c.stored, c.commit)
-		if got.offset != c.offset || got.unproven != c.unproven {
+		if got.offset != c.offset || got.maybeRecreated != c.maybeRecreated {
 			t.Errorf("%s: got %+v", name, got)
 		}
 	}

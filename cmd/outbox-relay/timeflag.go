@@ -9,19 +9,19 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/event"
 )
 
-// moment is a flag that takes a time with its zone, as RFC 3339 or psql writes it, or a duration before now.
-type moment struct{ at *time.Time }
+// timeFlag is a flag that takes a time with its zone, as RFC 3339 or psql writes it, or a duration before now.
+type timeFlag struct{ at *time.Time }
 
-func (m moment) Type() string { return "TIME" }
+func (m timeFlag) Type() string { return "TIME" }
 
-func (m moment) String() string {
+func (m timeFlag) String() string {
 	if m.at.IsZero() {
 		return ""
 	}
 	return m.at.Format(time.RFC3339)
 }
 
-func (m moment) Set(text string) error {
+func (m timeFlag) Set(text string) error {
 	text = strings.TrimSpace(text)
 	if ago, _ := config.ParseDuration(text); ago > 0 {
 		*m.at = time.Now().Add(-ago)

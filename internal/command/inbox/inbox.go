@@ -4,6 +4,7 @@ package inbox
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"sync"
 	"sync/atomic"
@@ -22,9 +23,13 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/telemetry"
 )
 
-const maxPause = 5 * time.Second
+const (
+	maxPause = 5 * time.Second
+	// upkeepInterval is how often marks are pruned, and the stored offsets checked.
+	upkeepInterval = 5 * time.Second
+)
 
-type copier struct {
+type service struct {
 	cfg     *config.Config
 	client  *broker.Client
 	member  *group.Member
@@ -37,12 +42,12 @@ func Run(ctx context.Context, cfg *config.Config) error {
 	client := broker.NewClient(cfg.Kafka)
 	defer client.Close()
 	registry := prometheus.NewRegistry()
-	c := &copier{
+	s := &service{
 		cfg: cfg, client: client, metrics: newMetrics(registry),
 		member: &group.Member{Client: client, Group: cfg.Inbox.Consumer, Topics: cfg.Inbox.Topics},
 	}
-	// A silent server is a failure and every failure starts a new attempt, so a restart never helps.
-	probes := telemetry.Probes{Healthy: func() error { return nil }, Ready: c.ready}
+	// Every failure, a silent server included, leads to new connections, so a restart never helps.
+	probes := telemetry.Probes{Healthy: func() error { return nil }, Ready: s.ready}
 	stop, err := telemetry.Serve(ctx, cfg.HTTP.Listen, registry, probes, nil)
 	if err != nil {
 		return err
@@ -53,16 +58,16 @@ func Run(ctx context.Context, cfg *config.Config) error {
 	defer watching.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	watching.Go(func() { c.watchBacklog(ctx) })
-	return c.persist(ctx)
+	watching.Go(func() { s.watchBacklog(ctx) })
+	return s.runWithRetries(ctx)
 }
 
-func (c *copier) persist(ctx context.Context) error {
+func (s *service) runWithRetries(ctx context.Context) error {
 	backoff := retry.Backoff{Min: 100 * time.Millisecond, Max: maxPause}
 	var trouble retry.Trouble
 	for {
 		started := time.Now()
-		err := c.attempt(ctx)
+		err := s.consume(ctx)
 		if time.Since(started) > 2*maxPause {
 			backoff.Reset()
 			trouble = retry.Trouble{}
@@ -82,20 +87,20 @@ func (c *copier) persist(ctx context.Context) error {
 	}
 }
 
-// attempt holds partitions only while the database answers, so that a replica that is cut off from it makes way.
-func (c *copier) attempt(ctx context.Context) error {
-	db := c.newDatabase()
+// consume stays in the group only while the database answers, so that a replica which cannot reach it gives up its partitions.
+func (s *service) consume(ctx context.Context) error {
+	db := &session{cfg: s.cfg}
 	defer db.close()
 	if err := db.open(ctx); err != nil {
 		return err
 	}
-	defer c.leave(ctx)
+	defer s.leave(ctx)
 
 	tasks, ctx := errgroup.WithContext(ctx)
-	tasks.Go(func() error { return c.keepUp(ctx, db) })
+	tasks.Go(func() error { return retry.Every(ctx, upkeepInterval, func() error { return s.prune(ctx, db.conn) }) })
 	tasks.Go(func() error {
 		for {
-			switch err := c.generation(ctx); {
+			switch err := s.runGeneration(ctx); {
 			case errors.Is(err, errOffsetsMoved), errors.Is(err, consumer.ErrReplaced):
 				slog.Info("reading the stored offsets again", "reason", err)
 			case !errors.Is(err, group.ErrRebalance):
@@ -106,20 +111,38 @@ func (c *copier) attempt(ctx context.Context) error {
 	return tasks.Wait()
 }
 
-func (c *copier) leave(ctx context.Context) {
-	c.setCopying(false, 0)
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), farewellTimeout)
+// prune deletes old marks and counts the rejected records. It is also how an idle process notices that the database has gone.
+func (s *service) prune(ctx context.Context, conn postgres.Querier) error {
+	for {
+		waiting, err := countRejected(ctx, conn, s.cfg.Inbox.Consumer)
+		if err != nil {
+			return fmt.Errorf("count the rejected records: %w", err)
+		}
+		s.metrics.rejectedWaiting.Set(float64(waiting))
+		var pruned int
+		if err := conn.QueryRow(ctx, "SELECT outbox_relay_inbox.prune($1, $2)", s.cfg.Inbox.Consumer, s.cfg.Inbox.Window).Scan(&pruned); err != nil {
+			return fmt.Errorf("prune marks: %w", err)
+		}
+		if s.metrics.pruned.Add(float64(pruned)); pruned == 0 {
+			return nil
+		}
+	}
+}
+
+func (s *service) leave(ctx context.Context) {
+	s.setCopying(false, 0)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownTimeout)
 	defer cancel()
-	c.member.Leave(ctx)
+	s.member.Leave(ctx)
 }
 
-func (c *copier) setCopying(copying bool, partitions int) {
-	c.copying.Store(copying)
-	c.metrics.partitions.Set(float64(partitions))
+func (s *service) setCopying(copying bool, partitions int) {
+	s.copying.Store(copying)
+	s.metrics.partitions.Set(float64(partitions))
 }
 
-func (c *copier) ready() error {
-	if !c.copying.Load() {
+func (s *service) ready() error {
+	if !s.copying.Load() {
 		return errors.New("not copying: Postgres or the consumer group has not answered; see the log")
 	}
 	return nil
