@@ -29,7 +29,7 @@ linters:
       rules:
         pure:
           files:
-            - "**/internal/{event,decode,mapping,checkpoint,kafka/batch}/*.go"
+            - "**/internal/{event,decode,mapping,mapping/format,checkpoint,kafka/batch}/*.go"
             - "!$test"
           # Nothing here reaches package net. Check a newcomer with go list -deps.
           list-mode: strict
@@ -58,6 +58,7 @@ linters:
             - unsafe$
             - github.com/go-json-experiment/json/jsontext$
             - github.com/outbox-relay/outbox-relay/internal/event$
+            - github.com/outbox-relay/outbox-relay/internal/mapping/format$
         # Imports run one way: from the commands and the relay, to the stages, to the clients, to the pure packages.
         commands:
           files: ["**/internal/command/**"]

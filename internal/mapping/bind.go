@@ -5,13 +5,11 @@ import (
 	"slices"
 
 	"github.com/outbox-relay/outbox-relay/internal/event"
+	"github.com/outbox-relay/outbox-relay/internal/mapping/format"
 )
 
 // reader gets one value from a row. It returns nil for NULL, and with an error.
 type reader func(row event.Row) ([]byte, error)
-
-// encoder appends another form of a value that is not NULL. A nil encoder leaves the value as it is.
-type encoder func(out, value []byte) ([]byte, error)
 
 // binder builds a Router's readers for one shape of row.
 type binder struct {
@@ -33,7 +31,7 @@ func (m *Mapping) newBinder(columns []event.Column) *binder {
 	return &binder{Mapping: m, columns: columns, scratch: scratch, json: &jsonReader{scratch: scratch}}
 }
 
-// bind reads an optional column that is missing as NULL, if it is lenient.
+// bind makes a Router. If lenient, an optional column that is missing reads as NULL.
 func (m *Mapping) bind(columns []event.Column, lenient bool) (*Router, error) {
 	b := m.newBinder(columns)
 	for _, use := range m.uses {
@@ -52,12 +50,12 @@ func (b *binder) index(name string) int {
 	return slices.IndexFunc(b.columns, func(column event.Column) bool { return column.Name == name })
 }
 
-// column takes a column that the rows lack for one of text.
+// column returns a column, or one of type text if the rows lack it.
 func (b *binder) column(name string) event.Column {
 	if index := b.index(name); index >= 0 {
 		return b.columns[index]
 	}
-	return event.Column{Name: name, Type: oidText, Modifier: -1}
+	return event.Column{Name: name, Type: format.OIDText, Modifier: -1}
 }
 
 // require notes an error unless the column that a setting names has one of the types.
@@ -84,7 +82,7 @@ func (b *binder) verbatim(name string) reader {
 }
 
 // encoded passes what read gets from the named column through an encoder.
-func (b *binder) encoded(name string, read reader, encode encoder) reader {
+func (b *binder) encoded(name string, read reader, encode format.Encoder) reader {
 	if encode == nil {
 		return read
 	}
@@ -105,7 +103,7 @@ func (b *binder) encoded(name string, read reader, encode encoder) reader {
 type source struct {
 	column string
 	read   reader
-	form   form
+	form   format.Form
 }
 
 // source finds a column, or the member of it that path names. With no column, it reads NULL.
@@ -114,16 +112,14 @@ func (b *binder) source(name, path, setting string) source {
 	case name == "":
 		return source{read: null}
 	case path != "":
-		return source{name, b.member(name, path, setting), stringForm("")}
+		return source{name, b.member(name, path, setting), format.Of(event.Column{Type: format.OIDText}, format.Types{})}
 	}
 	column := b.column(name)
-	form, known := formOf(column, b.options.Types)
-	// An enum or a citext is text to Debezium as well; only its schema is beyond us.
-	if !known && column.Type < firstUserType {
+	form := format.Of(column, b.options.Types)
+	// An enum or a citext is text to Debezium as well; only its schema is unknown.
+	if form.InexactSchema && column.Type < format.FirstUserType {
 		b.unlikeDebezium(name, setting)
 	}
-	form.inexactSchema = !known
-	form.describe(column)
 	return source{name, b.verbatim(name), form}
 }
 
@@ -135,7 +131,7 @@ func (b *binder) unlikeDebezium(name, setting string) {
 }
 
 // raw reads a source as text, or as its bytes if it is binary.
-func (b *binder) raw(s source) reader { return b.encoded(s.column, s.read, s.form.raw) }
+func (b *binder) raw(s source) reader { return b.encoded(s.column, s.read, s.form.Raw) }
 
 // columnError completes a fault such as "is not JSON". Faults never quote the value.
 func columnError(name string, fault error) error { return fmt.Errorf("column %q %w", name, fault) }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/outbox-relay/outbox-relay/internal/event"
+	"github.com/outbox-relay/outbox-relay/internal/mapping/format"
 )
 
 const cloudEventID = "ce_id"
@@ -62,9 +63,9 @@ func (b *binder) cloudEventHeaders() []headerWriter {
 
 // attributeText reads a column as CloudEvents writes its types: a time in RFC 3339, and bytes in base64.
 func (b *binder) attributeText(name string) reader {
-	encode := map[uint32]encoder{
-		oidTimestamp: formatted(time.RFC3339Nano), oidTimestampTZ: formatted(time.RFC3339Nano),
-		oidBool: appendBool, oidBytea: base64Of(base64.StdEncoding),
+	encode := map[uint32]format.Encoder{
+		format.OIDTimestamp: format.TimeLayout(time.RFC3339Nano), format.OIDTimestampTZ: format.TimeLayout(time.RFC3339Nano),
+		format.OIDBool: format.AppendBool, format.OIDBytea: format.Base64(base64.StdEncoding),
 	}
 	return b.encoded(name, b.verbatim(name), encode[b.column(name).Type])
 }

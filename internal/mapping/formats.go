@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/outbox-relay/outbox-relay/internal/event"
+	"github.com/outbox-relay/outbox-relay/internal/mapping/format"
 )
 
 // payloadField is the envelope's first member, whatever the column is called.
@@ -54,7 +55,7 @@ func (m *Mapping) compileEnvelope() (err error) {
 			return fmt.Errorf("%s is named %q, and the envelope already has that member: give it another name", envelopeSetting(i), name)
 		}
 		taken[name] = true
-		m.use(field.Column, envelopeSetting(i))
+		m.use(field.Column, envelopeSetting(i), required)
 	}
 	m.envelopeSchema, err = m.columnTemplate("outbox.envelope_schema", m.options.EnvelopeSchema)
 	return err
@@ -62,23 +63,23 @@ func (m *Mapping) compileEnvelope() (err error) {
 
 func envelopeSetting(index int) string { return fmt.Sprintf("outbox.envelope[%d]", index) }
 
-// piece appends part of a JSON key or value.
-type piece func(out []byte, row event.Row) ([]byte, error)
+// fragment appends part of a JSON key or value.
+type fragment func(out []byte, row event.Row) ([]byte, error)
 
-func literal(text string) piece {
+func literal(text string) fragment {
 	return func(out []byte, _ event.Row) ([]byte, error) { return append(out, text...), nil }
 }
 
-func jsonString(text string) string { return string(appendQuoted(nil, []byte(text))) }
+func jsonString(text string) string { return string(format.AppendQuoted(nil, []byte(text))) }
 
 // jsonOf appends a source's value. The source must keep nothing in the scratch, where out is growing.
-func jsonOf(s source) piece {
+func jsonOf(s source) fragment {
 	return func(out []byte, row event.Row) ([]byte, error) {
 		value, err := s.read(row)
 		if value == nil {
 			return append(out, "null"...), err
 		}
-		if out, err = s.form.json(out, value); err != nil {
+		if out, err = s.form.JSON(out, value); err != nil {
 			return nil, columnError(s.column, err)
 		}
 		return out, nil
@@ -86,12 +87,12 @@ func jsonOf(s source) piece {
 }
 
 // assemble reads the concatenation of pieces.
-func (b *binder) assemble(pieces []piece) reader {
+func (b *binder) assemble(fragments []fragment) reader {
 	scratch := b.scratch
 	return func(row event.Row) (out []byte, err error) {
 		out = scratch.free()
-		for _, piece := range pieces {
-			if out, err = piece(out, row); err != nil {
+		for _, fragment := range fragments {
+			if out, err = fragment(out, row); err != nil {
 				return nil, err
 			}
 		}
@@ -99,40 +100,40 @@ func (b *binder) assemble(pieces []piece) reader {
 	}
 }
 
-func withSchema(schema, value []piece) []piece {
-	return slices.Concat([]piece{literal(`{"schema":`)}, schema, []piece{literal(`},"payload":`)}, value, []piece{literal("}")})
+func withSchema(schema, value []fragment) []fragment {
+	return slices.Concat([]fragment{literal(`{"schema":`)}, schema, []fragment{literal(`},"payload":`)}, value, []fragment{literal("}")})
 }
 
 // schemaOf returns a source's schema without its closing brace.
-func (b *binder) schemaOf(s source, setting string) piece {
-	if s.form.inexactSchema {
+func (b *binder) schemaOf(s source, setting string) fragment {
+	if s.form.InexactSchema {
 		b.unlikeDebezium(s.column, setting)
 	}
-	return literal(s.form.schema.open())
+	return literal(s.form.Schema.Open())
 }
 
-// formatOf settles a format that depends on the column's type.
-func formatOf(format string, s source) string {
-	format, optional := strings.CutPrefix(format, BytesOr)
-	if optional && s.form.binary && s.form.schema.kind == "bytes" {
+// formatOf resolves a format that starts with BytesOr, by the column's type.
+func formatOf(setting string, s source) string {
+	chosen, orBytes := strings.CutPrefix(setting, BytesOr)
+	if orBytes && s.form.Binary && s.form.Schema.Kind == "bytes" {
 		return FormatRaw
 	}
-	return format
+	return chosen
 }
 
 func (b *binder) key(s source) reader {
-	format := formatOf(b.options.KeyFormat, s)
-	if format == FormatRaw || s.column == "" {
+	chosen := formatOf(b.options.KeyFormat, s)
+	if chosen == FormatRaw || s.column == "" {
 		return b.raw(s)
 	}
 	read := s.read
 	var text []byte
 	s.read = func(event.Row) ([]byte, error) { return text, nil }
-	pieces := []piece{jsonOf(s)}
-	if format == FormatJSONSchema {
-		pieces = withSchema([]piece{b.schemaOf(s, "outbox.columns.key")}, pieces)
+	fragments := []fragment{jsonOf(s)}
+	if chosen == FormatJSONSchema {
+		fragments = withSchema([]fragment{b.schemaOf(s, keySetting)}, fragments)
 	}
-	assembled := b.assemble(pieces)
+	assembled := b.assemble(fragments)
 	// A member is read first, because unescaping it takes from the scratch.
 	return func(row event.Row) (_ []byte, err error) {
 		if text, err = read(row); err != nil {

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"testing"
 	"unicode/utf8"
+
+	"github.com/outbox-relay/outbox-relay/internal/mapping/format"
 )
 
 func inFormat(format string, expand bool, envelope ...Field) func(*Options) {
@@ -136,7 +138,7 @@ func FuzzExpansionAltersNothing(f *testing.F) {
 			return
 		}
 		var want any = payload
-		if isContainer([]byte(payload)) && json.Valid([]byte(payload)) {
+		if format.IsContainer([]byte(payload)) && json.Valid([]byte(payload)) {
 			want = decodeExactly(t, []byte(payload))
 		}
 		if got := decodeExactly(t, expandText(t, FormatJSON, payload)); !reflect.DeepEqual(got, want) {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/outbox-relay/outbox-relay/internal/event"
+	"github.com/outbox-relay/outbox-relay/internal/mapping/format"
 )
 
 // headerWriter adds none, one or several headers to a record.
@@ -25,7 +26,7 @@ func (m *Mapping) compileHeaders() error {
 		case header.Value != nil && header.Member != "":
 			return fmt.Errorf("%s has a member, so it needs a column in place of its value", setting)
 		}
-		m.useOptional(header.Column, setting)
+		m.use(header.Column, setting, optional)
 	}
 	return nil
 }
@@ -58,12 +59,12 @@ func (b *binder) id() reader {
 // header reads a source in the format of headers.
 func (b *binder) header(s source) reader {
 	switch {
-	case b.options.HeaderFormat == FormatRaw && s.form.binary:
-		return b.encoded(s.column, s.read, appendBytea)
+	case b.options.HeaderFormat == FormatRaw && s.form.Binary:
+		return b.encoded(s.column, s.read, format.AppendBytea)
 	case b.options.HeaderFormat == FormatRaw:
 		return s.read
-	case s.form.header != nil:
-		return b.encoded(s.column, s.read, s.form.header)
+	case s.form.Header != nil:
+		return b.encoded(s.column, s.read, s.form.Header)
 	default:
 		return b.raw(s)
 	}

@@ -67,27 +67,23 @@ func (m *Mapping) compileColumns() error {
 	case columns.PartitionKey == "" && m.options.PartitionKeyMember != "":
 		return errors.New("outbox.partition_key_member needs outbox.columns.partition_key: name the JSON column that holds the member")
 	}
-	m.use(columns.ID, "outbox.columns.id")
-	m.use(columns.Key, "outbox.columns.key")
-	m.use(columns.Payload, "outbox.columns.payload")
-	m.useOptional(columns.Headers, "outbox.columns.headers")
-	m.use(columns.Partition, "outbox.columns.partition")
-	m.use(columns.PartitionKey, "outbox.columns.partition_key")
-	m.use(columns.Timestamp, "outbox.columns.timestamp")
-	m.useOptional(columns.TraceContext, "outbox.columns.trace_context")
-	m.use(columns.SchemaVersion, "outbox.columns.schema_version")
+	m.use(columns.ID, "outbox.columns.id", required)
+	m.use(columns.Key, "outbox.columns.key", required)
+	m.use(columns.Payload, "outbox.columns.payload", required)
+	m.use(columns.Headers, "outbox.columns.headers", optional)
+	m.use(columns.Partition, "outbox.columns.partition", required)
+	m.use(columns.PartitionKey, "outbox.columns.partition_key", required)
+	m.use(columns.Timestamp, "outbox.columns.timestamp", required)
+	m.use(columns.TraceContext, "outbox.columns.trace_context", optional)
+	m.use(columns.SchemaVersion, "outbox.columns.schema_version", required)
 	return nil
 }
 
-func (m *Mapping) use(column, setting string) {
-	if column != "" {
-		m.uses = append(m.uses, use{column, setting, false})
-	}
-}
+const required, optional = false, true
 
-func (m *Mapping) useOptional(column, setting string) {
+func (m *Mapping) use(column, setting string, optional bool) {
 	if column != "" {
-		m.uses = append(m.uses, use{column, setting, true})
+		m.uses = append(m.uses, use{column, setting, optional})
 	}
 }
 
@@ -114,4 +110,16 @@ func (m *Mapping) Place(key []byte) event.Placement {
 		return event.Placement{}
 	}
 	return m.hash.place(key)
+}
+
+// Use says what the mapping needs a column for. Records without a key have no order to keep.
+func (m *Mapping) Use(column string) event.Use {
+	switch key := m.options.Columns.Key; {
+	case key != "" && (column == key || slices.Contains(m.topic.inputs, column)):
+		return event.ForOrder
+	case slices.Contains(m.Columns(), column):
+		return event.ForContent
+	default:
+		return event.Unused
+	}
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/outbox-relay/outbox-relay/internal/event"
+	"github.com/outbox-relay/outbox-relay/internal/mapping/format"
 )
 
 var errNotObject = errors.New("does not hold a JSON object")
@@ -81,9 +82,9 @@ func (j *jsonReader) text(value []byte) []byte {
 
 // document reads a column that should hold JSON.
 func (b *binder) document(name, setting string) reader {
-	b.require(name, setting, "json, jsonb, text or bytea", oidJSON, oidJSONB, oidText, oidVarchar, oidChar, oidBytea)
-	if b.column(name).Type == oidBytea {
-		return b.encoded(name, b.verbatim(name), appendBytea)
+	b.require(name, setting, "json, jsonb, text or bytea", format.OIDJSON, format.OIDJSONB, format.OIDText, format.OIDVarchar, format.OIDChar, format.OIDBytea)
+	if b.column(name).Type == format.OIDBytea {
+		return b.encoded(name, b.verbatim(name), format.AppendBytea)
 	}
 	return b.verbatim(name)
 }

@@ -13,8 +13,8 @@ import (
 // exist yet, and an optional one reads as NULL. Where they make no whole record, the Router fails for each row, but still
 // gives its id, topic and key. BindOlder itself fails only if they hide the key or the topic.
 func (m *Mapping) BindOlder(columns []event.Column, missingIsNew bool) (*Router, error) {
-	router, unfit := m.bind(columns, missingIsNew)
-	if unfit == nil {
+	router, unusable := m.bind(columns, missingIsNew)
+	if unusable == nil {
 		return router, nil
 	}
 	b := m.newBinder(columns)
@@ -27,11 +27,11 @@ func (m *Mapping) BindOlder(columns []event.Column, missingIsNew bool) (*Router,
 	if b.err != nil {
 		return nil, b.err
 	}
-	if missing, ok := errors.AsType[*MissingColumnError](unfit); ok {
-		unfit = fmt.Errorf("it has no column %q for %s", missing.Column, missing.Setting)
+	if missing, ok := errors.AsType[*MissingColumnError](unusable); ok {
+		unusable = fmt.Errorf("it has no column %q for %s", missing.Column, missing.Setting)
 	}
-	unfit = fmt.Errorf("the row was written to an older shape of the table: %w", unfit)
-	fail := func(event.Row) ([]byte, error) { return nil, unfit }
+	unusable = fmt.Errorf("the row was written to an older shape of the table: %w", unusable)
+	fail := func(event.Row) ([]byte, error) { return nil, unusable }
 	router = &Router{
 		mapping: m, width: len(columns), scratch: b.scratch, topics: b.topics(), id: b.id(), key: key, typedKey: fail,
 		value: fail, partition: null, partitionKey: null, timestamp: func(event.Row) (time.Time, error) { return time.Time{}, nil },

@@ -1,6 +1,10 @@
 // Package mapping turns outbox rows into Kafka records. It does no I/O, and is the same for every source of rows.
 package mapping
 
+import (
+	"github.com/outbox-relay/outbox-relay/internal/mapping/format"
+)
+
 // Options say how a row becomes a record. They are the mapping keys of the config's outbox section.
 type Options struct {
 	Columns    Columns    `mapstructure:"columns"`
@@ -21,8 +25,8 @@ type Options struct {
 	ExpandJSON   bool    `mapstructure:"expand_json"`
 	Envelope     []Field `mapstructure:"envelope"`
 	// EnvelopeSchema is a template for the name of the envelope's schema.
-	EnvelopeSchema string `mapstructure:"envelope_schema"`
-	Types          Types  `mapstructure:"types"`
+	EnvelopeSchema string       `mapstructure:"envelope_schema"`
+	Types          format.Types `mapstructure:"types"`
 }
 
 // Columns names the columns that have a role. An empty name leaves the role unfilled.
@@ -43,7 +47,7 @@ type Columns struct {
 	CreatedAt string `mapstructure:"created_at"`
 }
 
-// TopicRegex matches the whole of one column, and lends its groups to the topic's template.
+// TopicRegex matches the whole of one column, and the topic's template can use its groups.
 type TopicRegex struct {
 	Column  string `mapstructure:"column"`
 	Pattern string `mapstructure:"pattern"`
@@ -75,15 +79,6 @@ type Field struct {
 	Column string `mapstructure:"column"`
 }
 
-// Types picks among Debezium's forms for columns that are not text, under Debezium's names for them.
-type Types struct {
-	Binary  string `mapstructure:"binary"`
-	Decimal string `mapstructure:"decimal"`
-	Time    string `mapstructure:"time"`
-	// Strict refuses a column whose type would not be written as Debezium writes it.
-	Strict bool `mapstructure:"strict"`
-}
-
 // The formats of keys and values are raw, json and json-schema; those of headers are text and raw.
 const (
 	FormatRaw        = "raw"
@@ -107,6 +102,6 @@ func DefaultOptions() Options {
 		Topic:     "outbox.event.{aggregatetype}",
 		IDHeader:  "id",
 		KeyFormat: FormatRaw, ValueFormat: FormatRaw, HeaderFormat: FormatText,
-		Types: Types{Binary: "bytes", Decimal: "precise", Time: "adaptive"},
+		Types: format.Types{Binary: "bytes", Decimal: "precise", Time: "adaptive"},
 	}
 }

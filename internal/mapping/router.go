@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/outbox-relay/outbox-relay/internal/event"
+	"github.com/outbox-relay/outbox-relay/internal/mapping/format"
 )
 
 // Router makes records from rows of one shape. It is for one goroutine.
@@ -29,7 +30,7 @@ type Router struct {
 
 func (b *binder) router() *Router {
 	columns := b.options.Columns
-	key := b.source(columns.Key, b.options.KeyMember, "outbox.columns.key")
+	key := b.source(columns.Key, b.options.KeyMember, keySetting)
 	r := &Router{
 		mapping: b.Mapping, width: len(b.columns), scratch: b.scratch,
 		topics:       b.topics(),
@@ -50,8 +51,36 @@ func (b *binder) integer(name, setting string) reader {
 	if name == "" {
 		return null
 	}
-	b.require(name, setting, "an integer", oidInt2, oidInt4, oidInt8)
+	b.require(name, setting, "an integer", format.OIDInt2, format.OIDInt4, format.OIDInt8)
 	return b.verbatim(name)
+}
+
+// timestamp reads the record's timestamp, which is zero to leave it to the time of publishing.
+func (b *binder) timestamp() func(event.Row) (time.Time, error) {
+	name := b.options.Columns.Timestamp
+	if name == "" {
+		return func(event.Row) (time.Time, error) { return time.Time{}, nil }
+	}
+	b.require(name, "outbox.columns.timestamp", "a timestamp, or a bigint of milliseconds", format.OIDTimestamp, format.OIDTimestampTZ, format.OIDInt8)
+	index, parse := b.index(name), format.ParseTime
+	if b.column(name).Type == format.OIDInt8 {
+		parse = parseMilliseconds
+	}
+	return func(row event.Row) (time.Time, error) {
+		if row[index] == nil {
+			return time.Time{}, nil
+		}
+		parsed, err := parse(row[index])
+		if err != nil || parsed.Year() < 1970 || parsed.Year() > 9999 {
+			return time.Time{}, fmt.Errorf("column %q is not a time in the years 1970 to 9999, so it cannot be the record's timestamp", name)
+		}
+		return parsed, nil
+	}
+}
+
+func parseMilliseconds(text []byte) (time.Time, error) {
+	milliseconds, err := strconv.ParseInt(string(text), 10, 64)
+	return time.UnixMilli(milliseconds).UTC(), err
 }
 
 // Route returns a row's record, which is valid until the next call and may point into the row.

@@ -10,12 +10,13 @@ import (
 	"testing"
 
 	"github.com/outbox-relay/outbox-relay/internal/event"
+	"github.com/outbox-relay/outbox-relay/internal/mapping/format"
 )
 
 var testColumns = []event.Column{
-	{Name: "ignored", Type: 1009}, {Name: "payload", Type: oidJSONB}, {Name: "aggregateid", Type: oidVarchar, NotNull: true},
-	{Name: "aggregatetype", Type: oidVarchar}, {Name: "id", Type: oidUUID}, {Name: "meta", Type: oidText},
-	{Name: "n", Type: oidInt8}, {Name: "at", Type: oidTimestampTZ, Modifier: -1}, {Name: "blob", Type: oidBytea}, {Name: "ok", Type: oidBool},
+	{Name: "ignored", Type: 1009}, {Name: "payload", Type: format.OIDJSONB}, {Name: "aggregateid", Type: format.OIDVarchar, NotNull: true},
+	{Name: "aggregatetype", Type: format.OIDVarchar}, {Name: "id", Type: format.OIDUUID}, {Name: "meta", Type: format.OIDText},
+	{Name: "n", Type: format.OIDInt8}, {Name: "at", Type: format.OIDTimestampTZ, Modifier: -1}, {Name: "blob", Type: format.OIDBytea}, {Name: "ok", Type: format.OIDBool},
 }
 
 // values are a row's columns by name. isNull stands for NULL.

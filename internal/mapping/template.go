@@ -41,7 +41,7 @@ func parseTemplate(setting, text string) (template, error) {
 func (m *Mapping) columnTemplate(setting, text string) (template, error) {
 	parsed, err := parseTemplate(setting, text)
 	for _, segment := range parsed {
-		m.use(segment.name, setting)
+		m.use(segment.name, setting, required)
 	}
 	return parsed, err
 }

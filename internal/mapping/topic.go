@@ -98,7 +98,7 @@ func (m *Mapping) topicTemplate(setting, text string) (template, error) {
 }
 
 func (m *Mapping) topicInput(column, setting string) {
-	m.use(column, setting)
+	m.use(column, setting, required)
 	if !slices.Contains(m.topic.inputs, column) {
 		m.topic.inputs = append(m.topic.inputs, column)
 	}
@@ -106,18 +106,18 @@ func (m *Mapping) topicInput(column, setting string) {
 
 // topics finds the topic of each row, and remembers it for the next row with the same inputs.
 type topics struct {
-	rule    *topicRule
-	readers []reader
-	values  [][]byte
+	rule *topicRule
+	// indexes has the position in a row of each of the rule's inputs.
+	indexes []int
 	// input is the cache's key: the values, each ended by a NUL, which Postgres's text never holds.
 	input []byte
 	cache map[string]string
 }
 
 func (b *binder) topics() topics {
-	t := topics{rule: &b.topic, values: make([][]byte, len(b.topic.inputs)), cache: map[string]string{}}
+	t := topics{rule: &b.topic, cache: map[string]string{}}
 	for _, column := range b.topic.inputs {
-		t.readers = append(t.readers, b.verbatim(column))
+		t.indexes = append(t.indexes, b.index(column))
 	}
 	return t
 }
@@ -125,28 +125,25 @@ func (b *binder) topics() topics {
 // find returns what it has of the topic even with an error.
 func (t *topics) find(row event.Row) (topic string, err error) {
 	t.input = t.input[:0]
-	for i, read := range t.readers {
-		if t.values[i], err = read(row); err != nil {
-			return "", err
-		}
-		if t.values[i] == nil {
+	for i, index := range t.indexes {
+		if row[index] == nil {
 			return "", fmt.Errorf("column %q is NULL, so the row has no topic", t.rule.inputs[i])
 		}
-		t.input = append(append(t.input, t.values[i]...), 0)
+		t.input = append(append(t.input, row[index]...), 0)
 	}
 	if topic, ok := t.cache[string(t.input)]; ok {
 		return topic, nil
 	}
-	if topic, err = t.build(); err == nil {
+	if topic, err = t.build(row); err == nil {
 		remember(t.cache, string(t.input), topic)
 	}
 	return topic, err
 }
 
-func (t *topics) build() (string, error) {
+func (t *topics) build(row event.Row) (string, error) {
 	chosen, groups := t.rule.template, [][]byte(nil)
 	if t.rule.pattern != nil {
-		if groups = t.rule.pattern.FindSubmatch(t.values[0]); groups == nil {
+		if groups = t.rule.pattern.FindSubmatch(row[t.indexes[0]]); groups == nil {
 			chosen = t.rule.otherwise
 		}
 	}
@@ -161,7 +158,7 @@ func (t *topics) build() (string, error) {
 		case groups != nil && group >= 0:
 			topic.Write(groups[group])
 		default:
-			topic.Write(t.values[slices.Index(t.rule.inputs, segment.name)])
+			topic.Write(row[t.indexes[slices.Index(t.rule.inputs, segment.name)]])
 		}
 	}
 	return topic.String(), CheckTopic(topic.String())

@@ -4,6 +4,7 @@ import (
 	"bytes"
 
 	"github.com/outbox-relay/outbox-relay/internal/event"
+	"github.com/outbox-relay/outbox-relay/internal/mapping/format"
 )
 
 // traceContext is the W3C trace context that a column holds.
@@ -26,7 +27,7 @@ func (b *binder) traceHeaders(column string) headerWriter {
 		text, err := read(row)
 		var trace traceContext
 		switch text = bytes.TrimSpace(text); {
-		case isContainer(text):
+		case format.IsContainer(text):
 			_ = json.members(text, func(name, value []byte) { trace.set(name, json.text(value)) })
 		case len(text) > 2 && text[2] == '-' && !bytes.ContainsAny(text, "=\n"):
 			trace.parent = text

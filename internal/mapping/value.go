@@ -8,6 +8,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/outbox-relay/outbox-relay/internal/event"
+	"github.com/outbox-relay/outbox-relay/internal/mapping/format"
 )
 
 const payloadSetting = "outbox.columns.payload"
@@ -23,7 +24,7 @@ func (b *binder) value() reader {
 	}
 	return func(row event.Row) ([]byte, error) {
 		text, _ := payload.read(row)
-		// Blank as Java's trim has it. An empty bytea is \x here, and so is no tombstone.
+		// This is blank as Java's String.trim defines it. An empty bytea is \x here, and so is no tombstone.
 		if !bytes.ContainsFunc(text, func(r rune) bool { return r > ' ' }) {
 			return nil, nil
 		}
@@ -31,21 +32,21 @@ func (b *binder) value() reader {
 	}
 }
 
-func (b *binder) jsonValue(payload source, withSchemas bool) []piece {
-	value, schema := []piece{jsonOf(payload)}, []piece(nil)
+func (b *binder) jsonValue(payload source, withSchemas bool) []fragment {
+	value, schema := []fragment{jsonOf(payload)}, []fragment(nil)
 	if withSchemas {
-		schema = []piece{b.schemaOf(payload, payloadSetting)}
+		schema = []fragment{b.schemaOf(payload, payloadSetting)}
 	}
-	if b.options.ExpandJSON && payload.form.schema.kind == "string" && !payload.form.binary {
+	if b.options.ExpandJSON && payload.form.Schema.Kind == "string" && !payload.form.Binary {
 		e := b.expansion(payload, withSchemas)
-		if value = []piece{e.value}; withSchemas {
-			schema = []piece{e.schema}
+		if value = []fragment{e.value}; withSchemas {
+			schema = []fragment{e.schema}
 		}
 	}
 	if len(b.options.Envelope) > 0 {
 		value = b.envelopeValue(value)
 		if withSchemas {
-			schema = b.envelopeSchemaPieces(schema)
+			schema = b.envelopeSchemaOf(schema)
 		}
 	}
 	if withSchemas {
@@ -54,32 +55,32 @@ func (b *binder) jsonValue(payload source, withSchemas bool) []piece {
 	return value
 }
 
-func (b *binder) envelopeValue(payload []piece) []piece {
-	pieces := append([]piece{literal(`{"` + payloadField + `":`)}, payload...)
+func (b *binder) envelopeValue(payload []fragment) []fragment {
+	fragments := append([]fragment{literal(`{"` + payloadField + `":`)}, payload...)
 	for i, field := range b.options.Envelope {
 		name := jsonString(cmp.Or(field.Name, field.Column))
-		pieces = append(pieces, literal(","+name+":"), jsonOf(b.source(field.Column, "", envelopeSetting(i))))
+		fragments = append(fragments, literal(","+name+":"), jsonOf(b.source(field.Column, "", envelopeSetting(i))))
 	}
-	return append(pieces, literal("}"))
+	return append(fragments, literal("}"))
 }
 
-func (b *binder) envelopeSchemaPieces(payload []piece) []piece {
-	pieces := append([]piece{literal(`{"type":"struct","fields":[`)}, payload...)
-	pieces = append(pieces, literal(`,"field":"`+payloadField+`"}`))
+func (b *binder) envelopeSchemaOf(payload []fragment) []fragment {
+	fragments := append([]fragment{literal(`{"type":"struct","fields":[`)}, payload...)
+	fragments = append(fragments, literal(`,"field":"`+payloadField+`"}`))
 	for i, field := range b.options.Envelope {
 		schema := b.schemaOf(b.source(field.Column, "", envelopeSetting(i)), envelopeSetting(i))
-		pieces = append(pieces, literal(","), schema, literal(`,"field":`+jsonString(cmp.Or(field.Name, field.Column))+"}"))
+		fragments = append(fragments, literal(","), schema, literal(`,"field":`+jsonString(cmp.Or(field.Name, field.Column))+"}"))
 	}
-	pieces = append(pieces, literal(`],"optional":false`))
+	fragments = append(fragments, literal(`],"optional":false`))
 	if b.envelopeSchema != nil {
-		pieces = append(pieces, optionalMember("name", b.envelopeSchema.reader(b.verbatim), appendString))
+		fragments = append(fragments, optionalMember("name", b.envelopeSchema.reader(b.verbatim), format.AppendString))
 	}
 	version := b.integer(b.options.Columns.SchemaVersion, "outbox.columns.schema_version")
-	return append(pieces, optionalMember("version", version, appendVerbatim))
+	return append(fragments, optionalMember("version", version, format.AppendVerbatim))
 }
 
 // optionalMember appends a further member to an object, unless its value is NULL.
-func optionalMember(name string, read reader, encode encoder) piece {
+func optionalMember(name string, read reader, encode format.Encoder) fragment {
 	prefix := "," + jsonString(name) + ":"
 	return func(out []byte, row event.Row) ([]byte, error) {
 		value, err := read(row)
@@ -95,9 +96,9 @@ type expansion struct {
 	payload source
 	// checked is set when Postgres has already found the column's text to be JSON.
 	checked      bool
-	asString     piece
+	asString     fragment
 	stringSchema string
-	compactor    compactor
+	compactor    format.Compactor
 	// inferrer is nil without schemas. With them, described says whether the row in hand got one.
 	inferrer  *inferrer
 	described bool
@@ -106,8 +107,8 @@ type expansion struct {
 func (b *binder) expansion(payload source, withSchemas bool) *expansion {
 	column := b.column(payload.column)
 	e := &expansion{
-		payload: payload, checked: column.Type == oidJSON || column.Type == oidJSONB,
-		asString: jsonOf(payload), stringSchema: payload.form.schema.open(),
+		payload: payload, checked: column.Type == format.OIDJSON || column.Type == format.OIDJSONB,
+		asString: jsonOf(payload), stringSchema: payload.form.Schema.Open(),
 	}
 	if withSchemas {
 		e.inferrer = &inferrer{json: &jsonReader{scratch: newScratch()}, names: interned{}}
@@ -116,7 +117,7 @@ func (b *binder) expansion(payload source, withSchemas bool) *expansion {
 }
 
 func (e *expansion) expandable(text []byte) bool {
-	return isContainer(text) && (e.checked || jsontext.Value(text).IsValid(lenient...))
+	return format.IsContainer(text) && (e.checked || jsontext.Value(text).IsValid(lenient...))
 }
 
 // schema runs before value on each row.
@@ -135,7 +136,7 @@ func (e *expansion) schema(out []byte, row event.Row) ([]byte, error) {
 func (e *expansion) value(out []byte, row event.Row) ([]byte, error) {
 	text, _ := e.payload.read(row)
 	if e.described || e.inferrer == nil && e.expandable(text) {
-		return e.compactor.append(out, text), nil
+		return e.compactor.Append(out, text), nil
 	}
 	return e.asString(out, row)
 }

@@ -1,4 +1,4 @@
-package mapping
+package format
 
 import (
 	"regexp"
@@ -7,17 +7,17 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/event"
 )
 
-// schema is a Kafka Connect schema. Its fields, details and initial value are ready JSON.
-type schema struct {
-	kind, name      string
+// Schema is a Kafka Connect schema. Its fields, details and initial value are ready JSON.
+type Schema struct {
+	Kind, name      string
 	fields, details string
 	required        bool
 	initial         []byte
 }
 
-// open returns the schema as JsonConverter writes it, less the closing brace, before which a struct adds the field's name.
-func (s schema) open() string {
-	text := `{"type":"` + s.kind + `"` + s.fields + `,"optional":true`
+// Open returns the schema as JsonConverter writes it, less the closing brace, before which a struct adds the field's name.
+func (s Schema) Open() string {
+	text := `{"type":"` + s.Kind + `"` + s.fields + `,"optional":true`
 	if s.required {
 		text = strings.TrimSuffix(text, "true") + "false"
 	}
@@ -37,15 +37,15 @@ var (
 )
 
 // describe adds to a form's schema what the catalog says of its column.
-func (f *form) describe(column event.Column) {
-	f.schema.required = column.NotNull
+func (f *Form) describe(column event.Column) {
+	f.Schema.required = column.NotNull
 	text := f.placeholder
 	if literal := literalDefault.FindStringSubmatch(column.Default); literal != nil {
 		text = strings.ReplaceAll(literal[1], "''", "'") + literal[2]
 	} else if !functionDefault.MatchString(column.Default) {
 		return
 	}
-	if initial, err := f.json(nil, []byte(text)); err == nil && !f.binary {
-		f.schema.initial = initial
+	if initial, err := f.JSON(nil, []byte(text)); err == nil && !f.Binary {
+		f.Schema.initial = initial
 	}
 }

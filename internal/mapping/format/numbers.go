@@ -1,4 +1,4 @@
-package mapping
+package format
 
 import (
 	"bytes"
@@ -13,11 +13,11 @@ import (
 
 var errNotNumber = errors.New("is not a finite number")
 
-func floatForm(kind string, bits int) form {
+func floatForm(kind string, bits int) Form {
 	text := func(out, value []byte) ([]byte, error) { return appendFloat(out, value, bits) }
 	inQuotes := quoted(text)
 	f := numberForm(kind, "", text)
-	f.json = func(out, value []byte) ([]byte, error) {
+	f.JSON = func(out, value []byte) ([]byte, error) {
 		if isFinite(value) {
 			return text(out, value)
 		}
@@ -54,26 +54,26 @@ func appendFloat(out, text []byte, bits int) ([]byte, error) {
 	return out, nil
 }
 
-func decimalForm(modifier int32, mode string) form {
+func decimalForm(modifier int32, mode string) Form {
 	switch {
 	case mode == "double":
 		return floatForm("double", 64)
 	case mode == "string":
 		return textForm("", appendDecimalString).withPlaceholder("0")
 	case modifier < 0:
-		return form{header: appendScaledDecimal, json: appendScaledDecimal, placeholder: "0", schema: schema{
-			kind: "struct", name: "io.debezium.data.VariableScaleDecimal",
+		return Form{Header: appendScaledDecimal, JSON: appendScaledDecimal, placeholder: "0", Schema: Schema{
+			Kind: "struct", name: "io.debezium.data.VariableScaleDecimal",
 			fields:  `,"fields":[{"type":"int32","optional":false,"field":"scale"},{"type":"bytes","optional":false,"field":"value"}]`,
 			details: `,"doc":"Variable scaled decimal"`,
 		}}
 	}
 	// Past its 4-byte header, the modifier holds the precision above a signed scale of 11 bits.
 	precision, scale := (modifier-4)>>16, int((modifier-4)<<21>>21)
-	return form{
-		raw: appendJavaDecimal, placeholder: "0",
-		json: func(out, text []byte) ([]byte, error) { return appendUnscaled(out, text, scale) },
-		schema: schema{
-			kind: "bytes", name: "org.apache.kafka.connect.data.Decimal",
+	return Form{
+		Raw: appendJavaDecimal, placeholder: "0",
+		JSON: func(out, text []byte) ([]byte, error) { return appendUnscaled(out, text, scale) },
+		Schema: Schema{
+			Kind: "bytes", name: "org.apache.kafka.connect.data.Decimal",
 			details: fmt.Sprintf(`,"parameters":{"scale":"%d","connect.decimal.precision":"%d"}`, scale, precision),
 		},
 	}

@@ -1,9 +1,8 @@
-package mapping
+package format
 
 import (
 	"bytes"
 	"errors"
-	"fmt"
 	"strconv"
 	"strings"
 	"time"
@@ -20,8 +19,8 @@ const (
 
 var errNotTime = errors.New("is not a time in the years 1 to 9999")
 
-// parseTime reads a date, a timestamp in UTC, or a time of day, which it puts on the day of the epoch.
-func parseTime(text []byte) (time.Time, error) {
+// ParseTime reads a date, a timestamp in UTC, or a time of day, which it puts on the day of the epoch.
+func ParseTime(text []byte) (time.Time, error) {
 	if string(text) == "24:00:00" {
 		return time.Unix(secondsADay, 0).UTC(), nil
 	}
@@ -42,22 +41,22 @@ func parseTime(text []byte) (time.Time, error) {
 	return parsed, nil
 }
 
-func formatted(layout string) encoder {
+func TimeLayout(layout string) Encoder {
 	return func(out, text []byte) ([]byte, error) {
-		parsed, err := parseTime(text)
+		parsed, err := ParseTime(text)
 		return parsed.AppendFormat(out, layout), err
 	}
 }
 
-func counted(count func(time.Time) int64) encoder {
+func counted(count func(time.Time) int64) Encoder {
 	return func(out, text []byte) ([]byte, error) {
-		parsed, err := parseTime(text)
+		parsed, err := ParseTime(text)
 		return strconv.AppendInt(out, count(parsed), 10), err
 	}
 }
 
 // withInfinity gives Postgres's two infinite times the given texts.
-func withInfinity(finite encoder, future, past string) encoder {
+func withInfinity(finite Encoder, future, past string) Encoder {
 	return func(out, text []byte) ([]byte, error) {
 		switch string(text) {
 		case "infinity":
@@ -69,20 +68,20 @@ func withInfinity(finite encoder, future, past string) encoder {
 	}
 }
 
-func timeForm(column event.Column, mode string) form {
-	if column.Type == oidTimestampTZ {
+func timeForm(column event.Column, mode string) Form {
+	if column.Type == OIDTimestampTZ {
 		return zonedForm(column.Modifier).withPlaceholder(epochText)
 	}
 	inMilliseconds := mode == "connect" || column.Modifier >= 0 && column.Modifier <= millisecondDigits
 	milliseconds, microseconds := counted(time.Time.UnixMilli), counted(time.Time.UnixMicro)
-	var f form
+	var f Form
 	switch {
-	case column.Type == oidDate:
+	case column.Type == OIDDate:
 		days := counted(func(t time.Time) int64 { return t.Unix() / secondsADay })
 		f = numberForm("int32", "Date", days)
-	case column.Type == oidTime && inMilliseconds && mode != "adaptive_time_microseconds":
+	case column.Type == OIDTime && inMilliseconds && mode != "adaptive_time_microseconds":
 		f = numberForm("int32", "Time", milliseconds)
-	case column.Type == oidTime:
+	case column.Type == OIDTime:
 		f = numberForm("int64", "MicroTime", microseconds)
 	case inMilliseconds:
 		f = numberForm("int64", "Timestamp", withInfinity(milliseconds, "9223372036825200000", "-9223372036832400000"))
@@ -90,9 +89,9 @@ func timeForm(column event.Column, mode string) form {
 		f = numberForm("int64", "MicroTimestamp", withInfinity(microseconds, "9223372036854775807", "-9223372036854775808"))
 	}
 	if mode == "connect" {
-		f.schema.name, f.raw = "org.apache.kafka.connect.data."+f.schema.name, appendConnectTime
+		f.Schema.name, f.Raw = "org.apache.kafka.connect.data."+f.Schema.name, appendConnectTime
 	} else {
-		f.schema.name = "io.debezium.time." + f.schema.name
+		f.Schema.name = "io.debezium.time." + f.Schema.name
 	}
 	return f.withPlaceholder(epochText)
 }
@@ -100,7 +99,7 @@ func timeForm(column event.Column, mode string) form {
 // appendConnectTime follows Connect, which picks the layout by the value and not by its type.
 // Connect also takes every time before 1970 for a time of day, and so loses its date; that is kept here.
 func appendConnectTime(out, text []byte) ([]byte, error) {
-	parsed, err := parseTime(text)
+	parsed, err := ParseTime(text)
 	layout := "2006-01-02T15:04:05.000Z"
 	if seconds := parsed.Unix(); seconds >= 0 && seconds < secondsADay {
 		layout = "15:04:05.000Z"
@@ -111,38 +110,10 @@ func appendConnectTime(out, text []byte) ([]byte, error) {
 }
 
 // zonedForm pads the fraction of a second to the column's precision.
-func zonedForm(precision int32) form {
+func zonedForm(precision int32) Form {
 	if precision < 0 {
 		precision = 6
 	}
 	layout := strings.TrimSuffix("2006-01-02T15:04:05."+strings.Repeat("0", int(precision)), ".") + "Z"
-	return textForm("io.debezium.time.ZonedTimestamp", withInfinity(formatted(layout), "infinity", "-infinity"))
-}
-
-// timestamp reads the record's timestamp, which is zero to leave it to the time of publishing.
-func (b *binder) timestamp() func(event.Row) (time.Time, error) {
-	name := b.options.Columns.Timestamp
-	if name == "" {
-		return func(event.Row) (time.Time, error) { return time.Time{}, nil }
-	}
-	b.require(name, "outbox.columns.timestamp", "a timestamp, or a bigint of milliseconds", oidTimestamp, oidTimestampTZ, oidInt8)
-	index, parse := b.index(name), parseTime
-	if b.column(name).Type == oidInt8 {
-		parse = parseMilliseconds
-	}
-	return func(row event.Row) (time.Time, error) {
-		if row[index] == nil {
-			return time.Time{}, nil
-		}
-		parsed, err := parse(row[index])
-		if err != nil || parsed.Year() < 1970 || parsed.Year() > 9999 {
-			return time.Time{}, fmt.Errorf("column %q is not a time in the years 1970 to 9999, so it cannot be the record's timestamp", name)
-		}
-		return parsed, nil
-	}
-}
-
-func parseMilliseconds(text []byte) (time.Time, error) {
-	milliseconds, err := strconv.ParseInt(string(text), 10, 64)
-	return time.UnixMilli(milliseconds).UTC(), err
+	return textForm("io.debezium.time.ZonedTimestamp", withInfinity(TimeLayout(layout), "infinity", "-infinity"))
 }

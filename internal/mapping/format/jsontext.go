@@ -1,4 +1,4 @@
-package mapping
+package format
 
 import (
 	"slices"
@@ -19,10 +19,10 @@ var special = func() (table [256]bool) {
 
 var shortEscapes = [256]byte{'"': '"', '\\': '\\', '\b': 'b', '\t': 't', '\n': 'n', '\f': 'f', '\r': 'r'}
 
-func appendString(out, text []byte) ([]byte, error) { return appendQuoted(out, text), nil }
+func AppendString(out, text []byte) ([]byte, error) { return AppendQuoted(out, text), nil }
 
-// appendQuoted writes a JSON string with Jackson's choice of escapes.
-func appendQuoted(out, text []byte) []byte {
+// AppendQuoted writes a JSON string with Jackson's choice of escapes.
+func AppendQuoted(out, text []byte) []byte {
 	out = append(slices.Grow(out, len(text)+len(text)/4+2), '"')
 	start := 0
 	for i := 0; i < len(text); i++ {
@@ -52,10 +52,13 @@ func appendEscape(out []byte, character rune) []byte {
 	return append(out, '\\', 'u', digits[character>>12], digits[character>>8&15], digits[character>>4&15], digits[character&15])
 }
 
-// compactor rewrites valid JSON as Jackson would, but keeps every member and the digits of every number.
-type compactor struct{ unquoted []byte }
+// maxKept keeps one huge string from holding its memory for ever.
+const maxKept = 4 << 20
 
-func (c *compactor) append(out, document []byte) []byte {
+// Compactor rewrites valid JSON as Jackson would, but keeps every member and the digits of every number.
+type Compactor struct{ unquoted []byte }
+
+func (c *Compactor) Append(out, document []byte) []byte {
 	out = slices.Grow(out, len(document))
 	for i := 0; i < len(document); i++ {
 		switch character := document[i]; character {
@@ -92,19 +95,19 @@ func measureString(text []byte) (length int, simple bool) {
 	return len(text), false
 }
 
-func (c *compactor) appendRequoted(out, literal []byte) []byte {
+func (c *Compactor) appendRequoted(out, literal []byte) []byte {
 	unquoted, err := jsontext.AppendUnquote(c.unquoted[:0], literal)
-	if cap(unquoted) <= maxScratch {
+	if cap(unquoted) <= maxKept {
 		c.unquoted = unquoted
 	}
 	if err != nil {
 		// Half a surrogate pair has no other spelling.
 		return append(out, literal...)
 	}
-	return appendQuoted(out, unquoted)
+	return AppendQuoted(out, unquoted)
 }
 
-// isContainer reports whether text starts as an object or an array. Debezium expands nothing else.
-func isContainer(text []byte) bool {
+// IsContainer reports whether text starts as an object or an array. Debezium expands nothing else.
+func IsContainer(text []byte) bool {
 	return len(text) > 0 && (text[0] == '{' || text[0] == '[')
 }
