@@ -22,22 +22,32 @@ type parkedStore struct {
 	// parkings follows the stored count of inserts during Kafka transactions.
 	parkings atomic.Int64
 
-	// mu also keeps an insert from completing while the held keys are being replaced.
-	mu      chanLock
+	// locked guards all below, and keeps an insert from completing while the held keys are being replaced.
+	// It is a channel because it spans I/O, and a wait for a mutex would stop a simulated clock.
+	locked  chan struct{}
 	summary parked.Summary
+	loaded  bool
 	// These count the part of the summary that belongs to the open Kafka transaction.
 	uncommitted, uncommittedBytes int64
 }
 
 func newParkedStore(leader Leader) *parkedStore {
-	return &parkedStore{mu: make(chanLock, 1), leader: leader, logRate: rate.NewLimiter(1, 100)}
+	return &parkedStore{leader: leader, logRate: rate.NewLimiter(1, 100), locked: make(chan struct{}, 1)}
 }
 
-// show brings the metrics up to date, and returns the summary.
-func (p *parkedStore) show() parked.Summary {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.leader.ShowParked(p.summary.Alerting(), p.summary.Oldest)
+func (p *parkedStore) lock() { p.locked <- struct{}{} }
+
+// unlock also brings the metrics up to date.
+func (p *parkedStore) unlock() {
+	if p.loaded {
+		p.leader.ShowParked(p.summary.Alerting(), p.summary.Oldest)
+	}
+	<-p.locked
+}
+
+func (p *parkedStore) current() parked.Summary {
+	p.lock()
+	defer p.unlock()
 	return p.summary
 }
 
@@ -84,16 +94,15 @@ func (p *parkedStore) awaitRoom(ctx context.Context) (events int, bytes int64, e
 
 // room leaves out the events of the open Kafka transaction, which could never make room for each other.
 func (p *parkedStore) room() (events int, bytes int64) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
+	p.lock()
+	defer p.unlock()
 	limits := p.leader.Parking
 	return limits.MaxEvents - int(p.summary.Count-p.uncommitted), int64(limits.MaxBytes) - (p.summary.Bytes - p.uncommittedBytes)
 }
 
 func (p *parkedStore) insert(ctx context.Context, refusals []*event.Refusal, transaction int64) error {
-	defer p.show()
-	p.mu.Lock()
-	defer p.mu.Unlock()
+	p.lock()
+	defer p.unlock()
 	sizes, err := p.leader.Parked.Insert(ctx, refusals, transaction)
 	if err != nil {
 		return err
@@ -123,9 +132,8 @@ func (p *parkedStore) log(refusal *event.Refusal) {
 
 // remove deletes events that Kafka has confirmed, which makes room at once. Their keys stay held until reload.
 func (p *parkedStore) remove(ctx context.Context, positions []int64) error {
-	defer p.show()
-	p.mu.Lock()
-	defer p.mu.Unlock()
+	p.lock()
+	defer p.unlock()
 	sizes, err := p.leader.Parked.Delete(ctx, positions)
 	for _, size := range sizes {
 		p.summary.Count, p.summary.Bytes = p.summary.Count-1, p.summary.Bytes-size
@@ -135,31 +143,24 @@ func (p *parkedStore) remove(ctx context.Context, positions []int64) error {
 
 // commit follows the commit of a Kafka transaction during which events were parked.
 func (p *parkedStore) commit(ctx context.Context, transaction int64) error {
-	p.mu.Lock()
-	defer p.mu.Unlock()
+	p.lock()
+	defer p.unlock()
 	p.uncommitted, p.uncommittedBytes = 0, 0
 	return p.leader.Parked.Commit(ctx, transaction)
 }
 
 // reload counts the parked events afresh, and has the sink hold just their keys.
 func (p *parkedStore) reload(ctx context.Context, live *Sink) error {
-	defer p.show()
-	p.mu.Lock()
-	defer p.mu.Unlock()
+	p.lock()
+	defer p.unlock()
 	summary, err := p.leader.Parked.Summarize(ctx)
 	if err != nil {
 		return err
 	}
-	p.summary = summary
+	p.summary, p.loaded = summary, true
 	keys, err := p.leader.Parked.Keys(ctx)
 	if err == nil {
-		live.hold(keys)
+		live.parking.holdOnly(keys)
 	}
 	return err
 }
-
-// chanLock is a mutex that may be held across I/O. Waiting for a sync.Mutex would stop the clock of testing/synctest.
-type chanLock chan struct{}
-
-func (l chanLock) Lock()   { l <- struct{}{} }
-func (l chanLock) Unlock() { <-l }

@@ -29,12 +29,9 @@ type pass struct {
 	refused map[uint64]event.Refusal
 }
 
-func newPass(leader Leader, store *parkedStore, sizes *sizeCheck, timeout time.Duration) *pass {
-	sizes.beginPass()
-	return &pass{leader, store, sizes, timeout, 0, map[event.OrderKey]bool{}, map[string]bool{}, map[uint64]event.Refusal{}}
-}
-
 func (p *pass) run(ctx context.Context, options Options) error {
+	p.sizes.beginPass()
+	p.stuckKeys, p.stuckTopics, p.refused = map[event.OrderKey]bool{}, map[string]bool{}, map[uint64]event.Refusal{}
 	return Run(ctx, options, p, func(ctx context.Context, out *Sink) error {
 		return p.leader.Parked.Walk(ctx,
 			func(c parked.Candidate) bool { return p.worthOffering(ctx, c) },

@@ -14,10 +14,11 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/event"
 	"github.com/outbox-relay/outbox-relay/internal/kafka/broker"
 	"github.com/outbox-relay/outbox-relay/internal/kafka/consumer"
+	"github.com/outbox-relay/outbox-relay/internal/retry"
 )
 
 // ReadMarks returns what the position topic holds for a database whose last term is the stored one.
-// After OpenTransactions, set fenced: it then waits for the fenced producer's transaction to end.
+// After producer.InitTransactions, set fenced: it then waits for the fenced producer's transaction to end.
 func ReadMarks(ctx context.Context, client *broker.Client, topic string, stored checkpoint.Term, fenced bool) (marks checkpoint.Marks, err error) {
 	if marks.End, err = consumer.StableEnd(ctx, client, topic, fenced); err != nil {
 		return marks, fmt.Errorf("read the position in %s: %w", topic, err)
@@ -57,7 +58,7 @@ func ReadMarks(ctx context.Context, client *broker.Client, topic string, stored 
 // createPositionTopic looks first, so that a relay without the right to create topics can use one made for it.
 func createPositionTopic(ctx context.Context, client *broker.Client, settings config.Kafka) error {
 	name := settings.PositionTopic
-	for backoff := topicBackoff; ; {
+	for backoff := (retry.Backoff{Min: 10 * time.Millisecond, Max: time.Second}); ; {
 		found, err := client.Metadata(ctx, []string{name}, false)
 		if err != nil {
 			return err
@@ -72,21 +73,4 @@ func createPositionTopic(ctx context.Context, client *broker.Client, settings co
 			return err
 		}
 	}
-}
-
-func (s *Sink) isPositionTopic(t *topic) bool {
-	return s.options.transactions != nil && t.name == s.options.transactions.id
-}
-
-// queueMark adds the record that says how far the open transaction reaches.
-func (s *Sink) queueMark(marks *lane, run cut) error {
-	transactions := s.options.transactions
-	value, err := json.Marshal(checkpoint.Mark{
-		Format: checkpoint.MarkFormat, Position: run.position, Transaction: s.parkedToken,
-		Writer: transactions.Writer, Parkings: transactions.parked.parkings.Load(),
-	})
-	if err == nil {
-		s.enqueue(marks, &event.Record{Topic: transactions.id, Key: []byte("position"), Value: value}, run.end-1, time.Now().UnixMicro())
-	}
-	return err
 }

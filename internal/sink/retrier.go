@@ -41,7 +41,7 @@ func newRetrier(options Options, leader Leader, store *parkedStore, live *Sink) 
 func (r *retrier) run(ctx context.Context) error {
 	var retried time.Time
 	return retry.Every(ctx, requestPoll, func() error {
-		summary, interval := r.store.show(), r.leader.Parking.RetryInterval
+		summary, interval := r.store.current(), r.leader.Parking.RetryInterval
 		if summary.Count == 0 {
 			return nil
 		}
@@ -54,7 +54,7 @@ func (r *retrier) run(ctx context.Context) error {
 		}
 		if request != 0 {
 			r.sizes.forget()
-			r.options.Limits.Forget()
+			r.options.Limits.requests.Forget()
 		}
 		err = r.drain(ctx)
 		if retried = time.Now(); err != nil || request == 0 {
@@ -67,22 +67,26 @@ func (r *retrier) run(ctx context.Context) error {
 // drain makes passes for as long as they send something and leave something.
 func (r *retrier) drain(ctx context.Context) (err error) {
 	total := 0
-	for sent := smallPass; sent > 0 && (r.store.show().Count > 0 || r.live.holdsKeys()); total += sent {
+	for sent := smallPass; sent > 0 && (r.store.current().Count > 0 || r.live.parking.holdsKeys()); total += sent {
 		if sent, err = r.passOnce(ctx, sent < smallPass); err != nil {
 			return err
 		}
 	}
 	if total > 0 {
-		slog.Info("published parked events", "events", total, "still_parked", r.store.show().Count)
+		slog.Info("published parked events", "events", total, "still_parked", r.store.current().Count)
 	}
 	return nil
 }
 
 func (r *retrier) passOnce(ctx context.Context, paused bool) (sent int, err error) {
 	if paused {
-		defer pause(ctx, r.live)()
+		pause, resume := context.WithTimeout(ctx, longestPause)
+		defer resume()
+		r.live.pauseDuring(pause)
+		// If this runs out of time, the key merely stays held for another pass.
+		_ = r.live.Flush(pause)
 	}
-	pass := newPass(r.leader, r.store, r.sizes, r.timeout)
+	pass := &pass{leader: r.leader, store: r.store, sizes: r.sizes, timeout: r.timeout}
 	switch err := pass.run(ctx, r.options); {
 	case errors.Is(err, errKafkaSilent):
 		// Kafka may only have been slow, so the next pass waits longer.
@@ -93,21 +97,4 @@ func (r *retrier) passOnce(ctx context.Context, paused bool) (sent int, err erro
 		r.timeout = max(r.timeout/2, shortestPassTimeout)
 	}
 	return pass.sent, r.store.reload(ctx, r.live)
-}
-
-// pause stops the sink's intake and lets it park what it has.
-func pause(ctx context.Context, live *Sink) (resume func()) {
-	ctx, cancel := context.WithTimeout(ctx, longestPause)
-	unpause := live.Pause()
-	resumed := make(chan struct{})
-	context.AfterFunc(ctx, func() {
-		unpause()
-		close(resumed)
-	})
-	// If this runs out of time, the key merely stays held for another pass.
-	_ = live.Flush(ctx)
-	return func() {
-		cancel()
-		<-resumed
-	}
 }

@@ -1,22 +1,22 @@
-// Package sink writes records to Kafka: idempotently, in order per key, and without ever giving up on an outage.
+// Package sink is the delivery policy between the sources and the Kafka producer: it delivers or parks every event,
+// in order per key.
 //
-// A record joins the lane of its partition (lane.go). One sender per broker takes the first batch of each lane
-// (send.go) and acts on the answer (outcome.go), which moves the count of confirmed records (progress.go).
-// Leaders come from refresh.go. What Kafka will not take leaves through parking.go, and later events of its key
-// follow it (hold.go). When delivery is exactly-once, transaction.go wraps it all in transactions.
+// Sink passes a record to the producer, unless its key is held. What Kafka rejects, and what must wait behind that,
+// goes through refusals to the Parker. The committer wraps it all in transactions when delivery is exactly-once.
+// Lead adds what needs the database: the term, the parkedStore, and the retrier that sends parked events again.
 package sink
 
 import (
+	"cmp"
 	"context"
-	"sync"
+	"slices"
 	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/outbox-relay/outbox-relay/internal/config"
 	"github.com/outbox-relay/outbox-relay/internal/event"
 	"github.com/outbox-relay/outbox-relay/internal/kafka/batch"
 	"github.com/outbox-relay/outbox-relay/internal/kafka/broker"
+	"github.com/outbox-relay/outbox-relay/internal/kafka/producer"
 )
 
 // Options configure a Sink.
@@ -26,137 +26,80 @@ type Options struct {
 	// TopicWait is how long a topic may be missing or forbidden before its events are parked.
 	TopicWait time.Duration
 	Limits    *Limits
-	Topics    Topics
-	parker    Parker
+	Topics    producer.Topics
 	// Observer may be nil.
-	Observer     Observer
-	transactions *Transactions
-	sent         event.Position
-	// Leased, unless nil, reports whether the caller surely still leads. No request starts while it may not.
+	Observer Observer
+	// Leased, unless nil, reports whether the caller surely still leads. No request starts while it may not,
+	// so that a leader that was frozen past a takeover sends no old events after its successor's newer ones.
 	Leased func() bool
 	// Replicate returns once synchronous standbys have all that has committed so far. See AwaitStandby.
 	Replicate func(context.Context) error
 }
 
-// Topics remembers each topic for longer than a sink lasts. Only Observe may block.
-type Topics interface {
-	// Observe takes fresh metadata. Once it returns, what Used says of these topics is stored.
-	Observe(ctx context.Context, cluster broker.Cluster) error
-	// Used returns the number of partitions among which keys are placed.
-	Used(topic string) int
-	// End returns an offset that Kafka has confirmed reaching, and Confirmed moves it.
-	End(topic string, partition int32) int64
-	Confirmed(topic string, partition int32, end int64)
-	// Lost notes that the partition lacks writes which Kafka had confirmed.
-	Lost(topic string, partition int32)
+// Limits is what sinks have learned of how much Kafka takes at once. It outlives a sink, so that a retry sends less.
+// The zero Limits knows nothing yet. It serves one leader at a time.
+type Limits struct {
+	requests     producer.Limits
+	transactions transactionLimits
 }
 
-// Observer hears of what the sink does. Its methods must be quick.
-type Observer interface {
-	// Published counts events that Kafka confirmed, all the same delay after their commit.
-	Published(events int, delay time.Duration)
-	KafkaFailed()
-}
-
-// Sink buffers records and delivers them. One goroutine appends; any may ask about progress.
+// Sink takes events from one goroutine. Any may call Confirmed, Oldest, WaitingFor, Repartition and AwaitStandby.
 type Sink struct {
-	options Options
-	codec   batch.Codec
-	// spawn starts a goroutine that Run waits for, and whose error ends the sink.
-	spawn                              func(func(context.Context) error)
-	refreshWake, parkWake, releaseWake wake
+	// sent is how far earlier terms have come.
+	sent event.Position
 
-	// mu guards all below, and every topic and lane.
-	mu sync.Mutex
-	// changed is closed when anything that a waiter may care for happens. It is nil while nobody waits.
-	changed chan struct{}
-	// appended is the ordinal of the next record.
-	appended uint64
-	// buffered is the memory held by queued batches and refusals.
-	buffered int
-	paused   bool
-	topics   map[string]*topic
-	recent   *topic
-	// busy holds the lanes that have a batch; stale the topics that await fresh metadata.
-	busy    map[*lane]struct{}
-	stale   map[*topic]struct{}
-	senders map[string]wake
-	// producer is the newest identity, or nil if one must be fetched.
-	producer *batch.Producer
-	// requestLimit and recordLimit are the latest of Limits.sizes.
-	requestLimit, recordLimit int
-	// topicAppeared is when a topic that was missing last turned up, and topicsSwept when unused ones were last forgotten.
-	topicAppeared, topicsSwept time.Time
-	trouble                    trouble
-	unreported                 published
-	release
-	parking
-	transaction
+	// monitor guards all below.
+	monitor  *producer.Monitor
+	producer *producer.Producer
+	parking  *parking
+	standby  standby
+	// committer is nil for at-least-once delivery.
+	committer *committer
+	// taken is the ordinal of the next event.
+	taken  uint64
+	pauses int
 }
 
-// Run calls use with a working sink. It returns when use does or the sink fails, and then drops whatever is
-// unconfirmed, some of which may still reach Kafka. Call Flush first to keep it.
+// Run calls use with a working sink that delivers at least once. It returns when use does or the sink fails, and then
+// drops whatever is unconfirmed, some of which may still reach Kafka. Call Flush first to keep it.
 func Run(ctx context.Context, options Options, parker Parker, use func(context.Context, *Sink) error) error {
 	return run(ctx, options, parker, nil, use)
 }
 
 func run(ctx context.Context, options Options, parker Parker, term *term, use func(context.Context, *Sink) error) error {
-	options.parker = parker
-	if term != nil {
-		options.transactions, options.sent = term.transactions, term.Sent
-		term.transactions.Writer, term.transactions.parked = term.Writer, term.store
-	}
-	ctx, stop := context.WithCancel(ctx)
-	defer stop()
-	group, ctx := errgroup.WithContext(ctx)
-	s := newSink(options)
-	s.spawn = func(work func(context.Context) error) {
-		group.Go(func() error {
-			if err := work(ctx); ctx.Err() == nil {
-				return err
-			}
-			return nil
-		})
-	}
-	s.spawn(s.refreshTopics)
-	s.spawn(s.parkRefusals)
-	s.spawn(s.releaseReplicated)
-	if options.transactions != nil {
-		s.spawn(s.commitTransactions)
-	}
-	group.Go(func() error {
-		err := use(ctx, s)
-		if err == nil {
-			stop()
-		}
-		return err
+	return producer.WithMonitor(ctx, func(ctx context.Context, monitor *producer.Monitor) error {
+		return use(ctx, newSink(monitor, options, parker, term))
 	})
-	return group.Wait()
 }
 
-func newSink(options Options) *Sink {
-	s := &Sink{
-		options:     options,
-		codec:       codecs[options.Kafka.Compression],
-		refreshWake: newWake(),
-		parkWake:    newWake(),
-		releaseWake: newWake(),
-		topics:      map[string]*topic{},
-		busy:        map[*lane]struct{}{},
-		stale:       map[*topic]struct{}{},
-		senders:     map[string]wake{},
-		parking:     parking{held: map[event.OrderKey]uint64{}},
+func newSink(monitor *producer.Monitor, options Options, parker Parker, term *term) *Sink {
+	monitor.Lock()
+	defer monitor.Unlock()
+	s := &Sink{monitor: monitor, parking: &parking{monitor: monitor, parker: parker, below: producer.NoOrdinal}}
+	s.parking.refusals.holdOnly(nil)
+	results := &results{parking: s.parking, observer: cmp.Or[Observer](options.Observer, unobserved{})}
+	kafka := options.Kafka
+	settings := producer.Options{
+		Client: options.Client, Compression: kafka.Compression, BufferSize: int(kafka.BufferSize), MaxRequestSize: int(kafka.MaxRequestSize),
+		TopicWait: options.TopicWait, Limits: &options.Limits.requests, Topics: options.Topics, Listener: results, Permitted: options.Leased,
 	}
-	if options.Observer == nil {
-		s.options.Observer = unobserved{}
+	if kafka.CreateTopics {
+		settings.NewTopic = func(name string) broker.NewTopic { return broker.EventTopic(kafka, name) }
 	}
-	if options.transactions != nil {
-		s.producer = &options.transactions.producer
-		s.sizeLimit, _ = options.Limits.transactionLimits()
+	if term != nil {
+		s.sent, s.parking.below, settings.Coordinator, results.positionTopic = term.Sent, 0, term.coordinator, term.Topic
 	}
-	s.readLimits()
+	s.producer = producer.New(monitor, settings)
+	s.parking.unconfirmed, s.standby = s.producer.First, standby{monitor: monitor, producer: s.producer, replicate: options.Replicate, taken: &s.taken}
+	if term != nil {
+		s.committer = &committer{monitor: monitor, producer: s.producer, results: results, term: term, limits: &options.Limits.transactions}
+		monitor.Go(s.committer.run)
+	}
 	return s
 }
+
+// Covers reports whether an earlier term has delivered the event. Append and Refuse pass over such events.
+func (s *Sink) Covers(origin event.Origin) bool { return s.sent.Covers(origin) }
 
 // Append copies a record into the buffer, and blocks while that is full. An error means that it took nothing.
 // The record may wait for Push.
@@ -164,62 +107,134 @@ func (s *Sink) Append(ctx context.Context, record *event.Record, origin event.Or
 	if s.Covers(origin) {
 		return nil
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	s.monitor.Lock()
+	defer s.monitor.Unlock()
 	if err := s.awaitRoom(ctx); err != nil {
 		return err
 	}
-	ordinal, committed := s.take(record, origin), origin.Committed.UnixMicro()
-	if !s.divert(record, ordinal, committed) {
-		s.place(s.topic(record.Topic), record, ordinal, committed)
+	if entry := s.take(record, origin); !s.parking.divert(record, entry) {
+		s.producer.Append(record, entry)
 	}
 	return nil
 }
 
-// Push sends what has gathered. Call it before waiting for more input.
-func (s *Sink) Push() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.push()
+// Refuse takes an event that could not be made into a record, in its turn. Call AwaitRoom first.
+func (s *Sink) Refuse(refusal event.Refusal, origin event.Origin) {
+	s.monitor.Lock()
+	defer s.monitor.Unlock()
+	if !s.Covers(origin) {
+		s.parking.add(Refusal{refusal, s.take(&refusal.Record, origin).Ordinal})
+	}
 }
 
-// Flush waits until every record so far is confirmed or parked.
+func (s *Sink) take(record *event.Record, origin event.Origin) batch.Entry {
+	entry := batch.Entry{Ordinal: s.taken, Committed: origin.Committed.UnixMicro()}
+	if s.taken++; s.committer != nil {
+		entry.Group = s.committer.groups.add(record.Size(), origin.Position, s.taken, s.committer.limits.size())
+	}
+	return entry
+}
+
+// Push sends what has gathered. Call it before waiting for more input.
+func (s *Sink) Push() {
+	s.monitor.Lock()
+	defer s.monitor.Unlock()
+	s.producer.Push()
+}
+
+// Flush waits until every event so far is confirmed or parked.
 func (s *Sink) Flush(ctx context.Context) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.push()
-	target := s.appended
-	return s.await(ctx, func() bool { return s.confirmed() >= target })
+	s.monitor.Lock()
+	defer s.monitor.Unlock()
+	s.producer.Push()
+	target := s.taken
+	return s.monitor.Await(ctx, func() bool { return s.confirmed() >= target })
 }
 
 // AwaitRoom waits until Append would not block.
 func (s *Sink) AwaitRoom(ctx context.Context) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	s.monitor.Lock()
+	defer s.monitor.Unlock()
 	return s.awaitRoom(ctx)
 }
 
-func (s *Sink) take(record *event.Record, origin event.Origin) (ordinal uint64) {
-	s.appended++
-	if s.options.transactions != nil {
-		s.gather(record.Size(), origin.Position, s.appended)
+func (s *Sink) hasRoom() bool { return !s.producer.Full() && s.pauses == 0 }
+
+func (s *Sink) awaitRoom(ctx context.Context) error {
+	if s.hasRoom() {
+		return nil
 	}
-	return s.appended - 1
+	s.producer.Push()
+	return s.monitor.Await(ctx, s.hasRoom)
 }
 
-type unobserved struct{}
+// pauseDuring blocks Append until ctx ends.
+func (s *Sink) pauseDuring(ctx context.Context) {
+	s.monitor.Lock()
+	defer s.monitor.Unlock()
+	s.pauses++
+	context.AfterFunc(ctx, func() {
+		s.monitor.Lock()
+		defer s.monitor.Unlock()
+		s.pauses--
+		s.monitor.Broadcast()
+	})
+}
 
-func (unobserved) Published(int, time.Duration) {}
-func (unobserved) KafkaFailed()                 {}
-
-// Covers reports whether an earlier term has delivered the event. Append and Refuse pass over such events.
-func (s *Sink) Covers(origin event.Origin) bool { return s.options.sent.Covers(origin) }
-
-// Taken counts the events so far. Only the goroutine that appends may call it.
-func (s *Sink) Taken() uint64 { return s.appended }
+// Taken counts the events so far.
+func (s *Sink) Taken() uint64 { return s.taken }
 
 // Confirmed counts the leading events that Kafka has confirmed or that are durably parked.
-func (s *Sink) Confirmed() uint64 { return s.Progress().Confirmed }
+func (s *Sink) Confirmed() uint64 {
+	s.monitor.Lock()
+	defer s.monitor.Unlock()
+	return s.confirmed()
+}
+
+func (s *Sink) confirmed() uint64 {
+	if s.committer != nil {
+		return s.committer.committed
+	}
+	return min(s.taken, s.producer.First(), s.parking.refusals.first())
+}
 
 // Oldest is the earliest commit time among the events that wait first in line, or zero if none waits.
-func (s *Sink) Oldest() time.Time { return s.Progress().Oldest }
+func (s *Sink) Oldest() time.Time {
+	s.monitor.Lock()
+	defer s.monitor.Unlock()
+	times := s.producer.CommitTimes()
+	if waiting := s.parking.refusals.waiting; len(waiting) > 0 {
+		times = append(times, waiting[0].Committed)
+	}
+	if s.committer != nil {
+		times = append(times, s.committer.commitTimes...)
+	}
+	if len(times) == 0 {
+		return time.Time{}
+	}
+	return slices.MinFunc(times, time.Time.Compare)
+}
+
+// WaitingFor says what keeps events from Kafka, in words that complete "waiting for". It is empty if nothing does.
+func (s *Sink) WaitingFor() string {
+	s.monitor.Lock()
+	defer s.monitor.Unlock()
+	if s.confirmed() == s.taken {
+		return ""
+	}
+	return s.producer.WaitingFor()
+}
+
+// Repartition places no more of a topic's records until it has asked Options.Topics for its partitions again.
+func (s *Sink) Repartition(topic string) {
+	s.monitor.Lock()
+	defer s.monitor.Unlock()
+	s.producer.Repartition(topic)
+}
+
+// AwaitStandby says whether events must wait for Options.Replicate.
+func (s *Sink) AwaitStandby(await bool) {
+	s.monitor.Lock()
+	defer s.monitor.Unlock()
+	s.standby.set(await)
+}

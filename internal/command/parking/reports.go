@@ -74,12 +74,6 @@ type countReport struct {
 	ByReason map[event.Reason]int64 `json:"by_reason"`
 }
 
-func reportCount(summary parked.Summary) countReport {
-	counts := countReport{summary.Count, map[event.Reason]int64{}}
-	maps.Copy(counts.ByReason, summary.ByReason)
-	return counts
-}
-
 func (r countReport) writeCount(text *report.Text) {
 	if r.Parked == 0 {
 		text.Linef("No event is parked.")
@@ -99,7 +93,7 @@ type listReport struct {
 
 // ListReport shows some of the parked events, and counts all.
 func ListReport(summary parked.Summary, entries []parked.Entry) report.Report {
-	return listReport{reportCount(summary), reportEntries(entries)}
+	return listReport{countReport{summary.Count, summary.ByReason}, reportEntries(entries)}
 }
 
 func (r listReport) WriteText(text *report.Text) {
@@ -117,7 +111,7 @@ type retryReport struct {
 
 // RetryReport shows what a retry sent, and what remains.
 func RetryReport(published int64, remaining parked.Summary) report.Report {
-	return retryReport{published, reportCount(remaining)}
+	return retryReport{published, countReport{remaining.Count, remaining.ByReason}}
 }
 
 func (r retryReport) WriteText(text *report.Text) {

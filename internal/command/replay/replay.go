@@ -108,7 +108,7 @@ func (j *job) deliver(ctx context.Context, cfg *config.Config, listing *table.Li
 		}, refused,
 			func(ctx context.Context, out *sink.Sink) error { return j.publish(ctx, listing, out) })
 	}
-	j.result.settle(refused)
+	j.result.subtract(refused)
 	j.result.MissingIDs = j.filter.missing()
 	// A topic that the relay writes to may simply have no event in the selection.
 	j.result.UnknownTopics = slices.DeleteFunc(j.filter.emptyTopics(), func(name string) bool {

@@ -106,8 +106,8 @@ func (r *refusals) note(refusal *event.Refusal) {
 	}
 }
 
-// settle takes the refused events out of the counts of those handed to the sink.
-func (r *Result) settle(refused *refusals) {
+// subtract takes the refused events out of the counts of those handed to the sink.
+func (r *Result) subtract(refused *refusals) {
 	r.Refusals = refused.first
 	for topic, count := range refused.byTopic {
 		r.Refused, r.Events, r.Topics[topic] = r.Refused+count, r.Events-count, r.Topics[topic]-count

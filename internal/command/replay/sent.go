@@ -45,8 +45,8 @@ func findSent(ctx context.Context, cfg *config.Config) (sent, error) {
 	if err != nil {
 		return sent{}, err
 	}
-	known, err := topics.Load(ctx, conn, cfg, nil)
-	return sent{t, t.SentSQL(row.Snapshot, row.HighSeq), withheld, known}, err
+	known, err := topics.Load(ctx, conn, cfg.Name)
+	return sent{t, t.SentSQL(row.Snapshot, row.HighSeq), withheld, topics.NewMemory(cfg.Kafka, nil, known...)}, err
 }
 
 func loadCheckpoint(ctx context.Context, conn *pgx.Conn, name string, t *table.Table) (*store.Checkpoint, error) {

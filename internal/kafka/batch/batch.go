@@ -11,12 +11,14 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/event"
 )
 
-// Entry is what the sink must know of a record besides its bytes.
+// Entry is what a batch keeps of a record besides its bytes.
 type Entry struct {
-	// Ordinal counts the records given to the sink, from 0.
+	// Ordinal is the record's place among all that the producer is given.
 	Ordinal uint64
 	// Committed is in Unix microseconds.
 	Committed int64
+	// Records of different groups never share a batch.
+	Group     uint32
 	placement event.Placement
 	stamped   bool
 }
@@ -84,8 +86,8 @@ func (b *Batch) Footprint() int {
 }
 
 // Add copies a record in. A batch that already has one refuses a record that would take it past limit bytes,
-// or whose row has another shape.
-func (b *Batch) Add(record *event.Record, ordinal uint64, committed int64, limit int) bool {
+// that is of another group, or whose row has another shape.
+func (b *Batch) Add(record *event.Record, entry Entry, limit int) bool {
 	stamped := !record.Timestamp.IsZero()
 	var delta int64
 	if stamped {
@@ -96,7 +98,7 @@ func (b *Batch) Add(record *event.Record, ordinal uint64, committed int64, limit
 	}
 	index := int64(len(b.entries))
 	size := 1 + varintSize(delta) + varintSize(index) + contentSize(record)
-	if index > 0 && (max(len(b.bytes)+binary.MaxVarintLen32+size, len(b.rows)/2) > limit || record.Source.Shape != b.shape) {
+	if index > 0 && (max(len(b.bytes)+binary.MaxVarintLen32+size, len(b.rows)/2) > limit || record.Source.Shape != b.shape || entry.Group != b.entries[0].Group) {
 		return false
 	}
 	if index == 0 || delta > b.maxDelta {
@@ -117,7 +119,8 @@ func (b *Batch) Add(record *event.Record, ordinal uint64, committed int64, limit
 		out = appendBytes(out, header.Value)
 	}
 	b.bytes, b.rows, b.shape = out, appendRow(b.rows, record), record.Source.Shape
-	b.entries = append(b.entries, Entry{ordinal, committed, record.Placement, stamped})
+	entry.placement, entry.stamped = record.Placement, stamped
+	b.entries = append(b.entries, entry)
 	return true
 }
 

@@ -36,7 +36,7 @@ func TestRecordsComeBackAsTheyWentIn(t *testing.T) {
 		b := New(0)
 		defer b.Release()
 		for i := range records {
-			b.Add(&records[i], uint64(i), 0, 1<<20)
+			b.Add(&records[i], Entry{Ordinal: uint64(i)}, 1<<20)
 		}
 		codec := rapid.SampledFrom([]Codec{nil, &compress.SnappyCodec}).Draw(t, "codec")
 		wire, err := b.Seal(Producer{ID: 7, Epoch: 2}, 40, codec, time.Now())
@@ -79,7 +79,7 @@ func TestOnlyALoneRecordPassesTheLimit(t *testing.T) {
 	record := event.Record{Value: make([]byte, 300)}
 	for limit, want := range map[int]int{100: 1, 1100: 3} {
 		b := New(0)
-		for b.Add(&record, 0, 0, limit) {
+		for b.Add(&record, Entry{}, limit) {
 			if len(b.Entries()) > 1 && b.Size() > limit {
 				t.Fatalf("%d bytes pass the limit of %d", b.Size(), limit)
 			}
@@ -93,7 +93,7 @@ func TestOnlyALoneRecordPassesTheLimit(t *testing.T) {
 func TestAddAllocatesNothing(t *testing.T) {
 	b := New(1 << 19)
 	record := event.Record{Key: []byte("order-7"), Value: make([]byte, 256), Headers: []event.Header{{Name: "id", Value: []byte("1")}}}
-	if allocations := testing.AllocsPerRun(1000, func() { b.Add(&record, 0, 0, 1<<20) }); allocations != 0 {
+	if allocations := testing.AllocsPerRun(1000, func() { b.Add(&record, Entry{}, 1<<20) }); allocations != 0 {
 		t.Errorf("got %v allocations", allocations)
 	}
 }

@@ -13,7 +13,7 @@ func TestDrainRestoresTheOrderOfOrdinals(t *testing.T) {
 		queues := make([][]*Batch, 4)
 		for i := range records {
 			queue := &queues[rapid.IntRange(0, len(queues)-1).Draw(t, "queue")]
-			for len(*queue) == 0 || !(*queue)[len(*queue)-1].Add(&records[i], uint64(i), 0, 1000) {
+			for len(*queue) == 0 || !(*queue)[len(*queue)-1].Add(&records[i], Entry{Ordinal: uint64(i)}, 1000) {
 				*queue = append(*queue, New(0))
 			}
 		}
@@ -21,7 +21,7 @@ func TestDrainRestoresTheOrderOfOrdinals(t *testing.T) {
 		refilled := New(0)
 		for entry, record := range Drain("orders", queues) {
 			want := len(refilled.Entries())
-			refilled.Add(record, entry.Ordinal, 0, 1<<20)
+			refilled.Add(record, entry, 1<<20)
 			if entry.Ordinal != uint64(want) || !reflect.DeepEqual(record.Clone(), records[want]) {
 				t.Fatalf("record %d is %+v with ordinal %d", want, record, entry.Ordinal)
 			}

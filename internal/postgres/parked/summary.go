@@ -58,6 +58,7 @@ func (s *Summary) Alerting() int64 {
 // Summarize counts a relay's parked events.
 func Summarize(ctx context.Context, db postgres.Querier, relay string) (summary Summary, err error) {
 	var g Group
+	summary.ByReason = map[event.Reason]int64{}
 	rows, _ := db.Query(ctx, `SELECT reason, count(*), sum(`+sizeSQL+`), min(committed_at), min(coalesce(alert_at, 'epoch'))
 		FROM outbox_relay.parked WHERE relay = $1 GROUP BY reason`, relay)
 	_, err = pgx.ForEachRow(rows, []any{&g.Reason, &g.Count, &g.Bytes, &g.Oldest, &g.AlertAt}, func() error {

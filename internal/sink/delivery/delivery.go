@@ -7,6 +7,7 @@ import (
 
 	"github.com/outbox-relay/outbox-relay/internal/config"
 	"github.com/outbox-relay/outbox-relay/internal/kafka/broker"
+	"github.com/outbox-relay/outbox-relay/internal/kafka/producer"
 	"github.com/outbox-relay/outbox-relay/internal/postgres/parked"
 	"github.com/outbox-relay/outbox-relay/internal/postgres/store"
 	"github.com/outbox-relay/outbox-relay/internal/retry"
@@ -55,16 +56,18 @@ func (d *Delivery) ShowParked(ctx context.Context, session *store.Session) error
 // Run opens a sink, and calls feed with it. It returns when feed does or the sink fails.
 func (d *Delivery) Run(ctx context.Context, leader Leader, feed func(context.Context, *Publisher) error) error {
 	defer d.state.SetWaiting(telemetry.OnKafka, "")
-	keeper, err := topics.NewKeeper(ctx, leader.Session, d.cfg, d.state)
+	topicTable := topics.Table{Session: leader.Session, Relay: d.cfg.Name}
+	stored, err := topicTable.Load(ctx)
 	if err != nil {
 		return err
 	}
+	watcher := topics.NewWatcher(topics.NewMemory(d.cfg.Kafka, d.state, stored...), topicTable)
 	// The offsets only help to notice a later loss, so a failure to store them does not matter.
-	defer func() { _ = keeper.Flush(ctx) }()
+	defer func() { _ = watcher.Save(ctx, true) }()
 	row := store.Row{Session: leader.Session, Relay: d.cfg.Name}
 	table := &parked.Table{Session: leader.Session, Relay: d.cfg.Name}
 	options := sink.Options{
-		Client: d.kafka, Kafka: d.cfg.Kafka, TopicWait: d.cfg.Parking.TopicWait, Limits: &d.limits, Topics: keeper,
+		Client: d.kafka, Kafka: d.cfg.Kafka, TopicWait: d.cfg.Parking.TopicWait, Limits: &d.limits, Topics: watcher,
 		Observer: d.state, Leased: leader.Session.Leased, Replicate: row.Replicate,
 	}
 	return sink.Lead(ctx, options, d.sinkLeader(leader, row, table), func(ctx context.Context, live *sink.Sink) error {
@@ -72,8 +75,8 @@ func (d *Delivery) Run(ctx context.Context, leader Leader, feed func(context.Con
 		defer d.state.WatchSink(nil)
 		out := &Publisher{Sink: live, parked: table, table: leader.Table, rowLimit: d.cfg.Source.MaxRowSize}
 		return retry.WithBackground(ctx, func(ctx context.Context) error { return feed(ctx, out) },
-			func(ctx context.Context) error { return keeper.Serve(ctx, live.Repartition) },
-			func(ctx context.Context) error { return keeper.Survey(ctx, d.kafka, live.Repartition) },
+			func(ctx context.Context) error { return watcher.Serve(ctx, live.Repartition) },
+			func(ctx context.Context) error { return watcher.Survey(ctx, d.kafka, live.Repartition) },
 			func(ctx context.Context) error {
 				return retry.Every(ctx, time.Second, func() error {
 					d.state.SetWaiting(telemetry.OnKafka, live.WaitingFor())
@@ -97,7 +100,7 @@ func (d *Delivery) sinkLeader(leader Leader, terms sink.Terms, table *parked.Tab
 		Failed: func(err error) {
 			leader.Failed(err)
 			d.state.KafkaFailed()
-			d.state.SetWaiting(telemetry.OnKafka, sink.DescribeFailure(err))
+			d.state.SetWaiting(telemetry.OnKafka, producer.DescribeFailure(err))
 		},
 		ShowParked: d.state.SetParked,
 		ShowFull: func(full bool) {

@@ -10,7 +10,6 @@ import (
 
 	"github.com/outbox-relay/outbox-relay/internal/config"
 	"github.com/outbox-relay/outbox-relay/internal/kafka/broker"
-	"github.com/outbox-relay/outbox-relay/internal/postgres"
 )
 
 // Observer hears of what happens to the topics.
@@ -27,27 +26,21 @@ type Memory struct {
 	observer Observer
 
 	mu     sync.Mutex
-	topics map[string]*topic
+	topics map[string]*Topic
 	// unsaved has the topics that differ from their rows. True marks a change that must be stored before a record is placed.
 	unsaved map[string]bool
 	// missing has those that Kafka no longer shows.
 	missing map[string]bool
 }
 
-// NewMemory knows no topic yet.
-func NewMemory(settings config.Kafka, observer Observer) *Memory {
-	return &Memory{settings: settings, observer: observer, topics: map[string]*topic{}, unsaved: map[string]bool{}, missing: map[string]bool{}}
-}
-
-// Load reads the stored topics.
-func Load(ctx context.Context, db postgres.Querier, cfg *config.Config, observer Observer) (*Memory, error) {
-	stored, err := load(ctx, db, cfg.Name)
-	m := NewMemory(cfg.Kafka, observer)
+// NewMemory starts with the stored topics.
+func NewMemory(settings config.Kafka, observer Observer, stored ...*Topic) *Memory {
+	m := &Memory{settings: settings, observer: observer, topics: map[string]*Topic{}, unsaved: map[string]bool{}, missing: map[string]bool{}}
 	for _, t := range stored {
 		m.topics[t.Name] = t
 	}
 	m.reportUnused()
-	return m, err
+	return m
 }
 
 // Observe takes fresh metadata.
@@ -71,7 +64,7 @@ func (m *Memory) observe(clusterID, name string, now broker.Topic) (changed bool
 	if now.Err != nil || len(now.Leaders) == 0 {
 		if t != nil && t.ClusterID != clusterID && t.Partitions > 0 {
 			m.reportLoss(name, "the cluster is another")
-			*t, m.unsaved[name] = topic{Name: name, ClusterID: clusterID}, true
+			*t, m.unsaved[name] = Topic{Name: name, ClusterID: clusterID}, true
 		}
 		if t != nil {
 			m.missing[name] = true
@@ -79,7 +72,7 @@ func (m *Memory) observe(clusterID, name string, now broker.Topic) (changed bool
 		return t != nil && !wasMissing
 	}
 	if delete(m.missing, name); t == nil {
-		t = &topic{Name: name}
+		t = &Topic{Name: name}
 		m.topics[name] = t
 	}
 	before := *t
@@ -105,7 +98,7 @@ func (m *Memory) reportLoss(name, how string) {
 	}
 }
 
-func (m *Memory) reportGrowth(before topic, t *topic) {
+func (m *Memory) reportGrowth(before Topic, t *Topic) {
 	if m.observer == nil {
 		return
 	}
@@ -173,26 +166,23 @@ func (m *Memory) Lost(name string, partition int32) {
 	}
 }
 
-// grant makes the switches that operators have asked for.
-func (m *Memory) grant(requests []request) {
+// grant makes a switch that an operator has asked for.
+func (m *Memory) grant(r Request) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	for _, r := range requests {
-		t := m.topics[r.Name]
-		if t == nil {
-			continue
-		}
-		if t.ID == r.ID && r.Partitions > t.Used {
-			slog.Info("repartitioned a topic", "topic", r.Name, "from", t.Used, "to", r.Partitions)
-			t.Used, t.Partitions = r.Partitions, max(t.Partitions, r.Partitions)
-		}
-		m.unsaved[r.Name] = true
+	t := m.topics[r.Name]
+	if t == nil {
+		return
 	}
-	m.reportUnused()
+	if m.unsaved[r.Name] = true; t.ID == r.ID && r.Partitions > t.Used {
+		slog.Info("repartitioned a topic", "topic", r.Name, "from", t.Used, "to", r.Partitions)
+		t.Used, t.Partitions = r.Partitions, max(t.Partitions, r.Partitions)
+		m.reportUnused()
+	}
 }
 
 // takeUnsaved returns copies of the topics that differ from their rows: all of them, or only the urgent ones.
-func (m *Memory) takeUnsaved(all bool) (topics []topic) {
+func (m *Memory) takeUnsaved(all bool) (topics []Topic) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for name, urgent := range m.unsaved {

@@ -63,16 +63,16 @@ func Repartition(ctx context.Context, cfg *config.Config, name string) (Switch, 
 }
 
 // findTopic returns a stored topic as Kafka has it now.
-func findTopic(ctx context.Context, conn *pgx.Conn, cfg *config.Config, name string) (*topic, error) {
-	var stored []*topic
+func findTopic(ctx context.Context, conn *pgx.Conn, cfg *config.Config, name string) (*Topic, error) {
+	var stored []*Topic
 	installed, err := store.Installed(ctx, conn)
 	if installed && err == nil {
-		stored, err = load(ctx, conn, cfg.Name)
+		stored, err = Load(ctx, conn, cfg.Name)
 	}
 	if err != nil {
 		return nil, err
 	}
-	i := slices.IndexFunc(stored, func(t *topic) bool { return t.Name == name })
+	i := slices.IndexFunc(stored, func(t *Topic) bool { return t.Name == name })
 	if i < 0 {
 		return nil, fmt.Errorf("relay %s has not written to a topic %q, so it has no keys there to move: `outbox-relay status` lists the topics with unused partitions", cfg.Name, name)
 	}
@@ -92,7 +92,7 @@ func findTopic(ctx context.Context, conn *pgx.Conn, cfg *config.Config, name str
 func awaitSwitch(ctx context.Context, conn *pgx.Conn, relay, name string) (pending bool, err error) {
 	for started := time.Now(); err == nil; err = retry.Sleep(ctx, 100*time.Millisecond) {
 		requests, err := loadRequests(ctx, conn, relay)
-		if err != nil || !slices.ContainsFunc(requests, func(r request) bool { return r.Name == name }) {
+		if err != nil || !slices.ContainsFunc(requests, func(r Request) bool { return r.Name == name }) {
 			return false, err
 		}
 		if led, err := store.IsLed(ctx, conn, relay); err != nil || !led || time.Since(started) > switchPatience {

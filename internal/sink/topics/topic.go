@@ -4,8 +4,8 @@ package topics
 
 import "github.com/outbox-relay/outbox-relay/internal/kafka/broker"
 
-// topic is a row of that table.
-type topic struct {
+// Topic is a row of that table.
+type Topic struct {
 	Name, ClusterID, ID string
 	// Keys are placed among the first Used of its Partitions.
 	Used, Partitions int
@@ -32,12 +32,12 @@ const (
 )
 
 // observe applies the metadata of a topic that exists. With follow, keys use new partitions at once.
-func (t *topic) observe(clusterID string, now broker.Topic, follow bool) change {
+func (t *Topic) observe(clusterID string, now broker.Topic, follow bool) change {
 	count, wentBack := len(now.Leaders), t.wentBack
 	t.wentBack = false
 	// Partitions are never taken away. With the same id, fewer of them only show that a broker's metadata lags.
 	another := clusterID != t.ClusterID || now.ID != t.ID && now.ID != "" && t.ID != "" || count < t.Partitions && now.ID == ""
-	fresh := topic{Name: t.Name, ClusterID: clusterID, ID: now.ID, Used: count, Partitions: count, formerID: t.ID}
+	fresh := Topic{Name: t.Name, ClusterID: clusterID, ID: now.ID, Used: count, Partitions: count, formerID: t.ID}
 	switch {
 	case t.Partitions == 0:
 		*t = fresh
@@ -65,14 +65,14 @@ func (t *topic) observe(clusterID string, now broker.Topic, follow bool) change 
 	}
 }
 
-func (t *topic) end(partition int32) int64 {
+func (t *Topic) end(partition int32) int64 {
 	if t == nil || int(partition) >= len(t.Ends) {
 		return 0
 	}
 	return t.Ends[partition]
 }
 
-func (t *topic) setEnd(partition int32, end int64) {
+func (t *Topic) setEnd(partition int32, end int64) {
 	for int(partition) >= len(t.Ends) {
 		t.Ends = append(t.Ends, 0)
 	}

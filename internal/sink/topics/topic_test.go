@@ -24,7 +24,7 @@ func TestWhereKeysGoAfterFreshMetadata(t *testing.T) {
 		"fewer partitions, with no topic ids":  {cluster: "c", partitions: 2, change: replaced, used: 2},
 		"another cluster":                      {cluster: "d", id: "b", partitions: 6, change: replaced, used: 6},
 	} {
-		known := topic{ClusterID: "c", ID: "b", Used: 3, Partitions: 3, formerID: "a", wentBack: c.wentBack}
+		known := Topic{ClusterID: "c", ID: "b", Used: 3, Partitions: 3, formerID: "a", wentBack: c.wentBack}
 		change := known.observe(c.cluster, broker.Topic{ID: c.id, Leaders: make([]string, c.partitions)}, c.follow)
 		if change != c.change || known.Used != c.used {
 			t.Errorf("%s: got change %d, and keys among %d partitions", name, change, known.Used)

@@ -1,0 +1,169 @@
+package producer
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/segmentio/kafka-go"
+	"github.com/segmentio/kafka-go/protocol/produce"
+
+	"github.com/outbox-relay/outbox-relay/internal/event"
+	"github.com/outbox-relay/outbox-relay/internal/kafka/broker"
+)
+
+var errNoAnswer = errors.New("the broker's response left the partition out")
+
+// A broker that finds a request too large hangs up. So does one that restarts, but not again and again.
+const shrinkAfter, splitAfter = 2, 4
+
+var rejectionHints = map[kafka.Error]string{
+	kafka.InvalidRecord:    "the topic refuses the record, as a compacted topic does one without a key",
+	kafka.InvalidTimestamp: "the record's timestamp is outside the topic's message.timestamp limits",
+	kafka.InvalidTopic:     "Kafka does not let producers write to this topic",
+}
+
+// outcomes decides what becomes of a batch that was sent: it is confirmed, retried, split or rejected. It does no I/O.
+// An error ends the producer.
+type outcomes struct{ *shared }
+
+// apply takes the response to one request, or the failure that came in its place.
+func (o outcomes) apply(batches []*inflightBatch, response *produce.Response, failure error) error {
+	size := requestOverhead
+	for _, sent := range batches {
+		size += len(sent.wire) + partitionOverhead
+	}
+	if failure == nil {
+		for _, answers := range response.Topics {
+			t := o.topics.byName[answers.Topic]
+			for _, answer := range answers.Partitions {
+				if t == nil || uint(answer.Partition) >= uint(len(t.queues)) || !t.queues[answer.Partition].inFlight() {
+					return fmt.Errorf("the broker answered for %s/%d, which was not sent", answers.Topic, answer.Partition)
+				}
+				if err := o.answered(t.queues[answer.Partition].sent, kafka.Error(answer.ErrorCode), answer.BaseOffset); err != nil {
+					return err
+				}
+			}
+		}
+	}
+	for _, sent := range batches {
+		if sent.awaited {
+			if err := o.unanswered(sent, cmp.Or(failure, errNoAnswer), size, len(batches) == 1); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// unanswered makes sure that a request which keeps failing is not sent again as it is.
+func (o outcomes) unanswered(sent *inflightBatch, err error, requestSize int, alone bool) error {
+	sent.awaited = false
+	if o.topics.block(sent.queue); errors.Is(err, errNotPermitted) {
+		return nil
+	}
+	if o.trouble.failed(err); errors.Is(err, broker.ErrUnsent) {
+		return nil
+	}
+	sent.maybeWritten = true
+	if sent.unanswered++; sent.unanswered < shrinkAfter || requestSize <= SafeRequestSize {
+		return nil
+	}
+	o.Limits.requestFailed(requestSize, time.Now())
+	if !alone || sent.unanswered < splitAfter {
+		return nil
+	}
+	if len(sent.batch.Entries()) == 1 {
+		o.Limits.recordFailed(len(sent.wire))
+	}
+	// The batch is now above the limits, so it is split or rejected before its next send.
+	return o.ids.abandon(sent.queue)
+}
+
+func (o outcomes) answered(sent *inflightBatch, code kafka.Error, offset int64) error {
+	q, t := sent.queue, sent.queue.topic
+	if sent.awaited, sent.unanswered = false, 0; sent.showsLoss(code, offset) {
+		o.Topics.Lost(t.name, q.partition)
+	}
+	switch code {
+	case 0, kafka.DuplicateSequenceNumber:
+		o.confirm(sent, offset)
+	case kafka.MessageSizeTooLarge, kafka.RecordListTooLarge:
+		if len(sent.batch.Entries()) > 1 {
+			t.batchLimit = min(t.batchLimit, sent.batch.Size()/2)
+		}
+		detail := fmt.Sprintf("%d bytes exceed the topic's max.message.bytes: raise it", len(sent.wire)-4)
+		return o.bisect(q, Rejection{Reason: event.TooLarge, Detail: detail})
+	case kafka.InvalidRecord, kafka.InvalidTimestamp, kafka.InvalidTopic:
+		return o.bisect(q, Rejection{Reason: event.InvalidRecord, Detail: code.Title() + ": " + rejectionHints[code]})
+	case kafka.TopicAuthorizationFailed:
+		return o.forbidden(q)
+	case kafka.OutOfOrderSequenceNumber, kafka.UnknownProducerId, kafka.InvalidProducerEpoch, kafka.ProducerFenced,
+		kafka.InvalidProducerIDMapping, kafka.InvalidTransactionState:
+		o.topics.block(q)
+		return o.ids.renew(q, code)
+	default:
+		sent.maybeWritten = true
+		o.topics.block(q)
+		o.trouble.failed(fmt.Errorf("%s: %w", q, code))
+	}
+	return nil
+}
+
+// showsLoss reports whether an answer proves that the partition lacks writes which Kafka had confirmed.
+// The offset is -1 if the broker did not say.
+func (b *inflightBatch) showsLoss(code kafka.Error, offset int64) bool {
+	if code == 0 || code == kafka.DuplicateSequenceNumber {
+		return offset >= 0 && offset < b.floor
+	}
+	// With one batch in flight, the broker's last sequence differs from ours only if it has lost writes, or has
+	// forgotten an idle producer, as Redpanda does. Only a loss comes with a failure. Otherwise the offsets will tell.
+	return code == kafka.OutOfOrderSequenceNumber && b.maybeWritten
+}
+
+func (o outcomes) confirm(sent *inflightBatch, offset int64) {
+	q, t, entries := sent.queue, sent.queue.topic, sent.batch.Entries()
+	if offset >= 0 {
+		o.Topics.Confirmed(t.name, q.partition, offset+int64(len(entries)))
+	}
+	o.Listener.Confirmed(t.name, entries)
+	q.sequence, t.refusedSince = (q.sequence+int32(len(entries)))&math.MaxInt32, time.Time{}
+	o.records.takeFirst(q).Release()
+	if _, stale := o.topics.stale[t]; !stale {
+		if t.backoff.Reset(); time.Since(t.refreshed) > metadataMaxAge {
+			o.topics.markStale(t)
+		}
+	}
+	if len(o.topics.stale) == 0 {
+		o.trouble.cleared()
+	}
+}
+
+// bisect halves a batch that Kafka has rejected until the record at fault stands alone, and rejects that one.
+func (o outcomes) bisect(q *partitionQueue, why Rejection) error {
+	if err := o.ids.abandon(q); err != nil {
+		return err
+	}
+	if count := len(q.batches[0].Entries()); count > 1 {
+		o.records.regroupFirst(q, (count+1)/2, nil)
+	} else {
+		o.records.rejectFirst(q, why)
+	}
+	return nil
+}
+
+func (o outcomes) forbidden(q *partitionQueue) error {
+	why := topicRejection(q.topic.name, kafka.TopicAuthorizationFailed)
+	if !o.waitedOut(q.topic, &why) {
+		o.topics.block(q)
+		o.trouble.failed(fmt.Errorf("%s: %w", why.Detail, kafka.TopicAuthorizationFailed))
+		return nil
+	}
+	err := o.ids.abandon(q)
+	if err == nil {
+		o.records.rejectFirst(q, why)
+	}
+	return err
+}

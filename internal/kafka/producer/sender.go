@@ -1,0 +1,140 @@
+package producer
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/segmentio/kafka-go/compress"
+	"github.com/segmentio/kafka-go/compress/snappy"
+	"github.com/segmentio/kafka-go/protocol/produce"
+
+	"github.com/outbox-relay/outbox-relay/internal/kafka/batch"
+	"github.com/outbox-relay/outbox-relay/internal/kafka/broker"
+)
+
+var errNotPermitted = errors.New("the producer may not send now")
+
+var codecs = map[string]batch.Codec{
+	"gzip":   &compress.GzipCodec,
+	"snappy": &snappy.Codec{Compression: snappy.FasterCompression},
+	"lz4":    &compress.Lz4Codec,
+	"zstd":   &compress.ZstdCodec,
+}
+
+// sender gives each broker one request at a time. It never lingers: what gathers during one round trip makes the next request.
+type sender struct {
+	*shared
+	codec batch.Codec
+	// active has the brokers that a goroutine is serving.
+	active map[string]bool
+	// A batch may go if its records are below both: the caller has released them, and the transaction has their partitions.
+	released, enrolled uint64
+}
+
+func (s *sender) sendable(q *partitionQueue) bool {
+	return len(q.batches) > 0 && q.leader != "" && !q.inFlight() && !q.blocked && q.topic.placing && q.endOfFirst() <= min(s.released, s.enrolled)
+}
+
+// wake makes sure that a goroutine serves the queue's leader, if the queue has something to send.
+func (s *sender) wake(q *partitionQueue) {
+	if addr := q.leader; s.sendable(q) && !s.active[addr] {
+		s.active[addr] = true
+		s.monitor.Go(func(ctx context.Context) error { return s.serve(ctx, addr) })
+	}
+}
+
+func (s *sender) serve(ctx context.Context, addr string) error {
+	for batches := s.collect(addr); len(batches) > 0; batches = s.collect(addr) {
+		var response *produce.Response
+		var failure error
+		err := s.monitor.Unlocked(func() error {
+			request, err := s.request(batches)
+			if err == nil {
+				response, failure = broker.Call[*produce.Response](ctx, s.Client, addr, request)
+			}
+			return err
+		})
+		if err == nil && ctx.Err() == nil {
+			err = outcomes{s.shared}.apply(batches, response, failure)
+		}
+		if err != nil || ctx.Err() != nil {
+			return err
+		}
+		for _, sent := range batches {
+			// Its leader may have changed meanwhile.
+			s.wake(sent.queue)
+		}
+		s.monitor.Broadcast()
+	}
+	delete(s.active, addr)
+	return nil
+}
+
+// collect takes the first batch of each queue that the broker leads. The map's random order keeps that fair.
+func (s *sender) collect(addr string) (batches []*inflightBatch) {
+	s.records.limits = s.Limits.current(s.MaxRequestSize, time.Now())
+	size := requestOverhead
+	for q := range s.records.busy {
+		if q.leader != addr || !s.prepare(q) {
+			continue
+		}
+		if size += q.batches[0].Size() + partitionOverhead; size > s.records.limits.request && len(batches) > 0 {
+			break
+		}
+		if q.closeFirst(); q.sent == nil {
+			q.sent = &inflightBatch{queue: q, batch: q.batches[0], producer: *q.producer, sequence: q.sequence, floor: s.Topics.End(q.topic.name, q.partition)}
+		}
+		q.sent.awaited, batches = true, append(batches, q.sent)
+	}
+	return batches
+}
+
+// prepare readies a queue's first batch, and reports whether it can go now.
+func (s *sender) prepare(q *partitionQueue) bool {
+	for s.sendable(q) {
+		switch {
+		case q.sent != nil:
+			return true
+		case s.records.withdrawFromFirst(q) || s.records.fitFirst(q, s.codec):
+			s.monitor.Broadcast()
+		case s.ids.assign(q):
+			return true
+		default:
+			s.topics.block(q)
+		}
+	}
+	return false
+}
+
+// request runs without the lock.
+func (s *sender) request(batches []*inflightBatch) (request *broker.ProduceRequest, err error) {
+	request = &broker.ProduceRequest{Permit: s.permit}
+	if s.Coordinator != nil {
+		request.TransactionalID = s.Coordinator.id
+	}
+	slices.SortFunc(batches, func(a, b *inflightBatch) int { return strings.Compare(a.queue.topic.name, b.queue.topic.name) })
+	now := time.Now()
+	for i, sent := range batches {
+		if sent.wire == nil {
+			if sent.wire, err = sent.batch.Seal(sent.producer, sent.sequence, s.codec, now); err != nil {
+				return nil, err
+			}
+		}
+		if i == 0 || sent.queue.topic != batches[i-1].queue.topic {
+			request.Topics = append(request.Topics, broker.ProduceTopic{Name: sent.queue.topic.name})
+		}
+		last := &request.Topics[len(request.Topics)-1]
+		last.Partitions = append(last.Partitions, broker.ProducePartition{Index: sent.queue.partition, RecordSet: sent.wire})
+	}
+	return request, nil
+}
+
+func (s *sender) permit() error {
+	if s.Permitted != nil && !s.Permitted() {
+		return errNotPermitted
+	}
+	return nil
+}

@@ -1,0 +1,102 @@
+package sink
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/outbox-relay/outbox-relay/internal/event"
+	"github.com/outbox-relay/outbox-relay/internal/kafka/producer"
+)
+
+const (
+	// refusalOverhead is roughly the memory that a refusal takes besides its key and value.
+	refusalOverhead = 384
+	// These bound one call of the Parker.
+	parkEvents, parkBytes = 1000, 4 << 20
+)
+
+// Refusal is a refused event, and its place among those that the sink was given, from 0.
+type Refusal struct {
+	event.Refusal
+	Ordinal uint64
+}
+
+// footprint counts a row that is stored in pieces whole, so that such rows do not pile up in Postgres while parking is full.
+func (r *Refusal) footprint() int {
+	size := refusalOverhead + r.Record.Size() + int(r.Pieces.Size)
+	for _, value := range r.Record.Source.Values {
+		if !r.Record.HasValue(value) {
+			size += len(value)
+		}
+	}
+	return size
+}
+
+// refusals decides which events must be parked behind others, and when each may be. It does no I/O.
+type refusals struct {
+	// held gives, for each key with a refused event, the ordinal from which its events must follow that one.
+	held map[event.OrderKey]uint64
+	// waiting are not parked yet. They are sorted by ordinal, and take size bytes.
+	waiting []Refusal
+	size    int
+}
+
+func (r *refusals) holds(record *event.Record, ordinal uint64) bool {
+	if len(r.held) == 0 {
+		return false
+	}
+	key, _ := record.OrderKey()
+	from, held := r.held[key]
+	return held && ordinal >= from
+}
+
+func (r *refusals) add(refusal Refusal) {
+	if key, ordered := refusal.Record.OrderKey(); ordered && !r.holds(&refusal.Record, refusal.Ordinal) {
+		r.held[key] = refusal.Ordinal
+	}
+	r.waiting = slices.Insert(r.waiting, r.countBelow(refusal.Ordinal), refusal)
+	r.size += refusal.footprint()
+}
+
+// holdOnly releases every key but the given ones and those of the waiting refusals.
+func (r *refusals) holdOnly(parked []event.OrderKey) {
+	held := make(map[event.OrderKey]uint64, len(parked))
+	for _, key := range parked {
+		held[key] = r.held[key]
+	}
+	for i := range r.waiting {
+		if key, ordered := r.waiting[i].Record.OrderKey(); ordered {
+			held[key] = r.held[key]
+		}
+	}
+	r.held = held
+}
+
+func (r *refusals) first() uint64 {
+	if len(r.waiting) == 0 {
+		return producer.NoOrdinal
+	}
+	return r.waiting[0].Ordinal
+}
+
+func (r *refusals) countBelow(ordinal uint64) int {
+	count, _ := slices.BinarySearchFunc(r.waiting, ordinal, func(r Refusal, ordinal uint64) int { return cmp.Compare(r.Ordinal, ordinal) })
+	return count
+}
+
+// next returns the first refusals below an ordinal, as many as one call of the Parker takes.
+func (r *refusals) next(below uint64) []Refusal {
+	count, ready := 0, min(r.countBelow(below), parkEvents)
+	for size := 0; count < ready && size < parkBytes; count++ {
+		size += r.waiting[count].footprint()
+	}
+	return r.waiting[:count]
+}
+
+// drop forgets the first refusals, which are parked. Their keys stay held.
+func (r *refusals) drop(count int) {
+	for i := range count {
+		r.size -= r.waiting[i].footprint()
+	}
+	r.waiting = slices.Delete(r.waiting, 0, count)
+}

@@ -1,0 +1,91 @@
+package topics
+
+import (
+	"context"
+	"time"
+
+	"github.com/outbox-relay/outbox-relay/internal/kafka/broker"
+	"github.com/outbox-relay/outbox-relay/internal/retry"
+)
+
+const (
+	requestInterval = time.Second
+	// offsetsInterval spaces the writes that only move the confirmed offsets.
+	offsetsInterval = 10 * time.Second
+	// Each topic lengthens the pause between surveys, so that thousands of them do not load the brokers.
+	surveyInterval, surveyIntervalPerTopic = 5 * time.Second, 10 * time.Millisecond
+)
+
+// Store keeps a leader's topics.
+type Store interface {
+	// Save keeps an operator's request until its topic has been switched, or made anew.
+	Save(ctx context.Context, topics []Topic) error
+	Requests(ctx context.Context) ([]Request, error)
+}
+
+// Watcher is the leader's Memory. It stores each change, and looks for changes that the sink would not see.
+type Watcher struct {
+	*Memory
+	store Store
+	// saving keeps Observe from returning while another goroutine is still storing its change.
+	saving chan struct{}
+}
+
+// NewWatcher takes the topics as the store has them.
+func NewWatcher(memory *Memory, store Store) *Watcher {
+	return &Watcher{memory, store, make(chan struct{}, 1)}
+}
+
+// Observe takes fresh metadata, and stores what it changes.
+func (w *Watcher) Observe(ctx context.Context, cluster broker.Cluster) error {
+	_ = w.Memory.Observe(ctx, cluster) // It cannot fail.
+	return w.Save(ctx, false)
+}
+
+// Save stores the changed topics, also those where only the offsets have moved if withOffsets is set.
+func (w *Watcher) Save(ctx context.Context, withOffsets bool) error {
+	w.saving <- struct{}{}
+	defer func() { <-w.saving }()
+	topics := w.takeUnsaved(withOffsets)
+	if len(topics) == 0 {
+		return nil
+	}
+	// They no longer count as unsaved, so only a failure that ends the leader's turn may stop this.
+	return w.store.Save(context.WithoutCancel(ctx), topics)
+}
+
+// Serve carries out operators' requests and stores the offsets, until ctx ends. It calls moved with each topic whose keys move.
+func (w *Watcher) Serve(ctx context.Context, moved func(topic string)) error {
+	ticks := 0
+	return retry.Every(ctx, requestInterval, func() error {
+		requests, err := w.store.Requests(ctx)
+		if err != nil {
+			return err
+		}
+		for _, r := range requests {
+			w.grant(r)
+			moved(r.Name)
+		}
+		ticks++
+		return w.Save(ctx, ticks%int(offsetsInterval/requestInterval) == 0)
+	})
+}
+
+// Survey looks at all the topics until ctx ends, so that a change shows even in one that gets no events.
+func (w *Watcher) Survey(ctx context.Context, client *broker.Client, moved func(topic string)) error {
+	for ctx.Err() == nil {
+		names := w.names()
+		if len(names) > 0 {
+			// The sink reports an outage, once it has something to send.
+			cluster, _ := client.Cluster(ctx, names)
+			if err := w.Observe(ctx, cluster); err != nil && ctx.Err() == nil {
+				return err
+			}
+		}
+		for _, name := range names {
+			moved(name)
+		}
+		_ = retry.Sleep(ctx, surveyInterval+time.Duration(len(names))*surveyIntervalPerTopic)
+	}
+	return nil
+}
