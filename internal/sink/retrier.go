@@ -54,7 +54,7 @@ func (r *retrier) run(ctx context.Context) error {
 		}
 		if request != 0 {
 			r.sizes.forget()
-			r.options.Limits.requests.Forget()
+			r.options.Limits.forget(request)
 		}
 		err = r.drain(ctx)
 		if retried = time.Now(); err != nil || request == 0 {

@@ -41,6 +41,16 @@ type Options struct {
 type Limits struct {
 	requests     producer.Limits
 	transactions transactionLimits
+	forgottenFor int64
+}
+
+// forget lets large requests be tried again, once for each of an operator's requests for a retry. A request stays open
+// if learning a limit ends the leader's turn, and forgetting again would then repeat that for ever.
+func (l *Limits) forget(request int64) {
+	if request != l.forgottenFor {
+		l.forgottenFor = request
+		l.requests.Forget()
+	}
 }
 
 // Sink takes events from one goroutine. Any may call Confirmed, Oldest, WaitingFor, Repartition and AwaitStandby.
