@@ -163,6 +163,16 @@ func TestASlowLinkThatMovesIsNotGivenUp(t *testing.T) {
 	})
 }
 
+func TestASilentBrokerIsGivenUpAtTheTimeout(t *testing.T) {
+	for _, req := range []protocol.Message{&ProduceRequest{}, echo(1), &kmsgRequest{newest: 8, body: metadataRequest(nil)}} {
+		slowBroker{delays: map[protocol.ApiKey]time.Duration{req.ApiKey(): time.Hour}}.test(t, func(t *testing.T, c *Client) {
+			if took, err := timeCall(t, c, "a", req); took != baseTimeout || !errors.Is(err, os.ErrDeadlineExceeded) {
+				t.Errorf("%s took %s (%v), want %s", req.ApiKey(), took, err, baseTimeout)
+			}
+		})
+	}
+}
+
 func TestARetryGetsTheTimeThatItNeeds(t *testing.T) {
 	for name, b := range map[string]slowBroker{
 		"dial":      {dialDelay: 12 * time.Second},

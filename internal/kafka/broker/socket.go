@@ -13,11 +13,17 @@ const writeChunk = 64 << 10
 type socket struct {
 	net.Conn
 	timeout time.Duration
+	// readErr ends all reading. After an error, kafka-go's decoder reads on to discard the rest of the response,
+	// and would wait out the timeout a second time.
+	readErr error
 }
 
-func (s *socket) Read(b []byte) (int, error) {
-	s.restartClock()
-	return s.Conn.Read(b)
+func (s *socket) Read(b []byte) (n int, err error) {
+	if s.readErr == nil {
+		s.restartClock()
+		n, s.readErr = s.Conn.Read(b)
+	}
+	return n, s.readErr
 }
 
 func (s *socket) Write(b []byte) (written int, err error) {
