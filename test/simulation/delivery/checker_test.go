@@ -8,6 +8,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/outbox-relay/outbox-relay/internal/config"
 )
 
 // checker holds the relay to its promise. It knows the ledger and what a consumer reads, and nothing of the sink.
@@ -19,11 +21,11 @@ type checker struct {
 	alarms   alarms
 
 	mu sync.Mutex
-	// claims has, for each event, the ends of its topic's partitions when the relay first held that Kafka had it.
+	// claims has, for each event, the ends of its topic's partitions when it was first due in Kafka.
 	claims map[*entry][]int64
 }
 
-// claim notes that the relay acts as if Kafka had these events now.
+// claim notes that Kafka must have these events by now, as when the relay counts them as confirmed and has not parked them.
 func (c *checker) claim(entries []*entry) {
 	ends := map[string][]int64{}
 	for _, e := range entries {
@@ -62,19 +64,15 @@ func keyOf(e *entry) orderKey { return orderKey{e.topic, string(e.key)} }
 
 // judge reads Kafka, once all else has ended.
 func (c *checker) judge(db stored) {
-	// kfake loses nothing. After a failure, the relay cannot tell a forgotten producer from forgotten writes.
-	if c.alarms.forgottenWrites.Load() > 0 && c.history.count(answered(kmsg.Produce, kerr.OutOfOrderSequenceNumber.Code)) == 0 {
-		c.history.violatef("false alarm: the relay reports that Kafka has forgotten writes")
-	}
+	c.checkAlarms()
 	copies := c.readCopies()
 	// last has the latest event of each key so far.
 	last := map[orderKey]*entry{}
 	for _, e := range c.ledger.all() {
-		c.checkClaim(e, copies[e])
-		c.checkRepeats(e, copies[e])
-		if e.abandoned.Load() {
+		if c.checkRepeats(e, copies[e]); e.abandoned.Load() {
 			continue
 		}
+		c.checkClaim(e, copies[e])
 		if len(copies[e]) == 0 && !db.isParked(e) && !slices.Contains(db.log[db.confirmed:], e) {
 			c.history.violatef("lost: event %v is neither in Kafka nor parked", e)
 		}
@@ -82,6 +80,17 @@ func (c *checker) judge(db stored) {
 			c.checkOrder(before, e, copies)
 		}
 		last[keyOf(e)] = e
+	}
+}
+
+func (c *checker) checkAlarms() {
+	if c.alarms.forgottenWrites.Load() == 0 {
+		return
+	}
+	c.history.reach(lossReported)
+	// After a failure, the relay cannot tell a forgotten producer from forgotten writes.
+	if c.history.count(deletedTopic) == 0 && c.history.count(answered(kmsg.Produce, kerr.OutOfOrderSequenceNumber.Code)) == 0 {
+		c.history.violatef("false alarm: the relay reports that Kafka has forgotten writes")
 	}
 }
 
@@ -113,7 +122,7 @@ func (c *checker) checkClaim(e *entry, copies []*kgo.Record) {
 	ends, claimed := c.claims[e]
 	inTime := func(r *kgo.Record) bool { return int(r.Partition) < len(ends) && r.Offset < ends[r.Partition] }
 	if claimed && !slices.ContainsFunc(copies, inTime) {
-		c.history.violatef("confirmed too soon: event %v was neither in Kafka nor parked, with its partitions at %v", e, ends)
+		c.history.violatef("missing: event %v was due in Kafka when its partitions ended at %v", e, ends)
 	}
 }
 
@@ -125,10 +134,15 @@ func (c *checker) checkOrder(earlier, later *entry, copies map[*entry][]*kgo.Rec
 	}
 	first := copies[earlier][0]
 	for _, r := range slices.Concat(copies[earlier], copies[later]) {
-		if r.Partition != first.Partition {
+		switch {
+		case r.Partition == first.Partition:
+			continue
+		case c.settings.kafka.NewPartitions == config.NewPartitionsUse:
+			c.history.reach(keyMoved)
+		default:
 			c.history.violatef("reordered: events %v and %v are in partitions %d and %d", earlier, later, first.Partition, r.Partition)
-			return
 		}
+		return
 	}
 	if offset := copies[later][0].Offset; offset < first.Offset {
 		c.history.violatef("reordered: event %v at offset %d has overtaken %v at %d", later, offset, earlier, first.Offset)
@@ -150,7 +164,7 @@ func (c *checker) checkRepeats(e *entry, copies []*kgo.Record) {
 		}
 		producers[producer] = true
 	}
-	if !c.settings.exactlyOnce() {
+	if !c.settings.exactlyOnce() || e.atLeastOnce.Load() {
 		return
 	}
 	// Unparking happens outside transactions and may repeat, so all of its copies count as one.

@@ -3,15 +3,18 @@ package delivery
 import (
 	"context"
 	"errors"
+	"slices"
 	"strconv"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-const brokerCount = 3
+const brokerCount, newTopicPartitions = 3, 2
 
 // cluster is kfake, as an operator and a consumer see it. The relay reaches it through a link.
 //
@@ -50,6 +53,24 @@ func (c *cluster) client(options ...kgo.Opt) *kgo.Client {
 		panic(err)
 	}
 	return client
+}
+
+// ensureTopic creates a topic, unless the relay has.
+func (c *cluster) ensureTopic(topic string) {
+	if err := c.CreateTopic(topic, newTopicPartitions, nil); c.TopicInfo(topic) == nil {
+		c.must(err)
+	}
+}
+
+// forbidSmallSegments sets the policy of some hosted clusters.
+func (c *cluster) forbidSmallSegments() {
+	small := func(setting kmsg.CreateTopicsRequestTopicConfig) bool {
+		size, _ := strconv.Atoi(*setting.Value)
+		return setting.Name == "segment.bytes" && size < 50<<20
+	}
+	c.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.CreateTopics}, Err: kerr.PolicyViolation, Count: -1, When: func(request kmsg.Request) bool {
+		return slices.ContainsFunc(request.(*kmsg.CreateTopicsRequest).Topics[0].Configs, small)
+	}})
 }
 
 func (c *cluster) addPartition(topic string) {

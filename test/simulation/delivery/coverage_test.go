@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -22,6 +21,8 @@ const (
 	bufferFull     = "the source waits for room in the buffer"
 	leaseLapsed    = "a lapsed lease stops a request"
 	skipped        = "an event is skipped, as a mark covers it"
+	keyMoved       = "a key moves to a new partition, as configured"
+	lossReported   = "the relay reports forgotten writes"
 	repeated       = "an event repeats"
 )
 
@@ -29,16 +30,14 @@ func parkedAs(reason event.Reason) string { return "an event is parked as " + st
 
 // expected lists what a full run must reach with one kind of delivery.
 func expected(delivery string) []string {
-	names := []string{unparked, parkingFull, bufferFull, leaseLapsed, repeated}
+	names := []string{unparked, parkingFull, bufferFull, leaseLapsed, repeated, keyMoved, lossReported}
 	answers := func(kind kmsg.Key, codes ...*kerr.Error) {
 		for _, code := range codes {
 			names = append(names, answered(kind, code.Code))
 		}
 	}
-	for _, f := range faults {
-		if delivery == config.ExactlyOnce || !strings.Contains(f.name, "coordinator") {
-			names = append(names, f.name)
-		}
+	for _, f := range faultsOf(delivery) {
+		names = append(names, f.name)
 	}
 	for _, m := range mishaps {
 		names = append(names, string(m))

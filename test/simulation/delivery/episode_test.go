@@ -11,9 +11,13 @@ import (
 )
 
 const (
-	// stormLength is how long new faults begin, and calmLimit how long the relay may take to catch up once they have ended.
+	// stormLength is how long new faults begin.
 	stormLength = 3 * time.Minute
-	calmLimit   = 10 * time.Minute
+	// calmLimit is how long the relay may take to catch up once they have ended. It covers a request that was lost
+	// under the longest timeout. Over a slow link the backlog takes up to slowLimit.
+	calmLimit, slowLimit = 10 * time.Minute, time.Hour
+	// promptLimit is how long an event may take while nothing is wrong with its own topic.
+	promptLimit = 10 * time.Second
 )
 
 // episode is one cluster, one database and two relays, from their start until they have been judged.
@@ -46,18 +50,15 @@ func runEpisode(seed uint64, delivery string) *history {
 	}
 	ctx, end := context.WithCancel(context.Background())
 	e.network = &network{ctx: ctx, cluster: e.cluster, history: e.history, dice: dice.fork(), latency: e.settings.latency}
-	if e.settings.strict {
-		e.network.add(risk{mishap: invalidRecord, oneIn: 1})
-	}
-	if e.settings.limitedRequests {
-		e.network.add(risk{mishap: oversizedRequest, oneIn: 1})
-	}
+	e.imposeLimits()
 	e.checker = &checker{settings: e.settings, history: e.history, ledger: e.ledger, cluster: e.cluster, claims: map[*entry][]int64{}}
 	e.database = newDatabase("the database", e.settings.synchronous, topics.NewMemory(e.settings.kafka, &e.checker.alarms), stored{timeline: 1})
 
-	e.startRelays()
+	e.startRelays(e.settings)
 	e.storm(dice)
-	e.awaitDelivery()
+	if e.history.caughtUp = e.awaitDelivery(); !e.settings.slow {
+		e.checkPromptness(e.writer(dice))
+	}
 	e.crashRelays()
 	end()
 	e.network.connections.Wait()
@@ -67,16 +68,30 @@ func runEpisode(seed uint64, delivery string) *history {
 	return e.history
 }
 
+// imposeLimits sets up what outlasts the faults.
+func (e *episode) imposeLimits() {
+	for m, lasts := range map[mishap]bool{invalidRecord: e.settings.strict, oversizedRequest: e.settings.limitedRequests, slowLink: e.settings.slow} {
+		if lasts {
+			e.network.add(risk{mishap: m, oneIn: 1})
+		}
+	}
+	if e.settings.segmentPolicy {
+		e.cluster.forbidSmallSegments()
+	}
+}
+
 func (e *episode) writer(d *dice) writer {
 	return writer{settings: e.settings, dice: d, ledger: e.ledger, history: e.history, database: e.database}
 }
 
-func (e *episode) newRelay(db *database) *relay {
+func (e *episode) newRelay(db *database, settings settings) *relay {
 	e.started++
-	return e.startRelay(fmt.Sprintf("relay %d", e.started), db)
+	return e.startRelay(fmt.Sprintf("relay %d", e.started), db, settings)
 }
 
-func (e *episode) startRelays() { e.relays = []*relay{e.newRelay(e.database), e.newRelay(e.database)} }
+func (e *episode) startRelays(settings settings) {
+	e.relays = []*relay{e.newRelay(e.database, settings), e.newRelay(e.database, settings)}
+}
 
 func (e *episode) crashRelays() {
 	for _, r := range e.relays {
@@ -97,7 +112,7 @@ func (e *episode) storm(d *dice) {
 	// With a few kinds of fault in each episode, those meet each other often.
 	var chosen []fault
 	for range between(d, 2, 12) {
-		chosen = append(chosen, pick(d, faults...))
+		chosen = append(chosen, pick(d, faultsOf(e.settings.kafka.Delivery)...))
 	}
 	for sleep(ctx, between(d, 0, 12*time.Second)) == nil {
 		fault, strike := pick(d, chosen...), strike{e, d.fork()}
@@ -107,17 +122,33 @@ func (e *episode) storm(d *dice) {
 	e.history.notef("the faults have ended")
 }
 
-// awaitDelivery checks liveness.
-func (e *episode) awaitDelivery() {
-	for calm := time.Now(); ; time.Sleep(time.Second) {
+// awaitDelivery checks liveness, and returns how long the relay took.
+func (e *episode) awaitDelivery() time.Duration {
+	limit := calmLimit
+	if e.settings.slow {
+		limit = slowLimit
+	}
+	for began := time.Now(); ; time.Sleep(time.Second) {
 		var owed *entry
 		e.database.with(func() { owed = e.checker.outstanding(e.database.stored) })
-		if e.history.caughtUp = time.Since(calm); owed == nil {
-			return
+		took := time.Since(began)
+		if owed != nil && took > limit {
+			e.history.violatef("stalled: event %v is still owed after %v without a fault", owed, limit)
 		}
-		if e.history.caughtUp > calmLimit {
-			e.history.violatef("stalled: event %v is still owed %v after the last fault", owed, calmLimit)
-			return
+		if owed == nil || took > limit {
+			return took
 		}
 	}
+}
+
+// checkPromptness checks that a missing topic holds up no other.
+func (e *episode) checkPromptness(w writer) {
+	// Once these have got through, no request is left over from the faults.
+	w.commitEntries(&entry{topic: voidTopic}, &entry{topic: "audit"})
+	e.awaitDelivery()
+	healthy := &entry{topic: "audit"}
+	w.commitEntries(&entry{topic: voidTopic + "-2"}, healthy)
+	time.Sleep(promptLimit)
+	e.checker.claim([]*entry{healthy})
+	e.awaitDelivery()
 }

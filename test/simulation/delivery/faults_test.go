@@ -1,7 +1,6 @@
 package delivery
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -9,6 +8,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/outbox-relay/outbox-relay/internal/config"
 )
 
 // fault does some harm, and undoes what would last before it returns. It reports whether it found anything to harm.
@@ -33,10 +34,9 @@ var faults = []fault{
 	{"a low max.message.bytes", strike.lowerMessageLimit},
 	{"a forbidden topic", strike.forbidTopic},
 	{"a missing topic", strike.missingTopic},
+	{deletedTopic, strike.remakeTopic},
 	{"metadata that lacks a topic", strike.hideTopic},
 	{"leader moves", strike.moveLeaders},
-	{"a coordinator move", strike.moveCoordinator},
-	{"a busy coordinator", strike.busyCoordinator},
 	{"an added partition", strike.addPartition},
 	{"a crash", exclusively(strike.crashLeader)},
 	{"a takeover from a running leader", exclusively(strike.takeOver)},
@@ -47,6 +47,22 @@ var faults = []fault{
 	{"slow parking", strike.slowParking},
 	{"a lagging standby", strike.lagStandby},
 	{"an operator's retry", strike.askForRetry},
+}
+
+// transactionFaults bear only on exactly-once delivery.
+var transactionFaults = []fault{
+	{"a coordinator move", strike.moveCoordinator},
+	{"a busy coordinator", strike.busyCoordinator},
+	{"a spell of at-least-once delivery", exclusively(strike.switchDelivery)},
+}
+
+const deletedTopic = "a topic deleted and made again"
+
+func faultsOf(delivery string) []fault {
+	if delivery == config.ExactlyOnce {
+		return slices.Concat(faults, transactionFaults)
+	}
+	return faults
 }
 
 // strike is one occurrence of a fault.
@@ -125,12 +141,28 @@ func (s strike) refuseTopic(refusal *kerr.Error, kinds ...kmsg.Key) bool {
 }
 
 func (s strike) missingTopic() bool {
-	topic := fmt.Sprintf("new-%d", between(s.dice, 0, 1<<20))
+	topic := s.newTopic()
 	s.last(45*time.Second, topic, topic)
-	// The relay may have created it.
-	if err := s.cluster.CreateTopic(topic, 2, nil); s.cluster.TopicInfo(topic) == nil {
-		s.cluster.must(errors.Join(err, errors.New("a topic was not created")))
+	s.cluster.ensureTopic(topic)
+	return s.last(0, topic, topic)
+}
+
+func (s strike) newTopic() string { return fmt.Sprintf("new-%x", between(s.dice, 0, 1<<30)) }
+
+func (s strike) remakeTopic() bool {
+	topic := s.newTopic()
+	s.cluster.ensureTopic(topic)
+	s.last(pick(s.dice, 4*s.settings.latency, 10*time.Second), topic, topic)
+	s.cluster.must(s.cluster.DeleteTopic(topic))
+	for _, e := range s.ledger.all() {
+		if e.topic == topic && e.wasSent.Load() {
+			e.abandoned.Store(true)
+		}
 	}
+	if s.dice.oneIn(2) {
+		s.last(10*time.Second, topic, topic)
+	}
+	s.cluster.ensureTopic(topic)
 	return s.last(0, topic, topic)
 }
 
@@ -148,7 +180,7 @@ func (s strike) moveLeaders() bool {
 
 func (s strike) moveCoordinator() bool {
 	s.cluster.RehashCoordinators()
-	return s.last(0) && s.settings.exactlyOnce()
+	return s.last(0)
 }
 
 func (s strike) busyCoordinator() bool {
@@ -194,7 +226,7 @@ func (s strike) crashLeader() bool {
 	}
 	s.history.notef("%s crashes", leader.relay.name)
 	leader.relay.crash()
-	s.relays[slices.Index(s.relays, leader.relay)] = s.newRelay(s.database)
+	s.relays[slices.Index(s.relays, leader.relay)] = s.newRelay(s.database, s.settings)
 	return true
 }
 
@@ -258,7 +290,7 @@ func (s strike) loseParking() bool {
 // runOnCopy lets a relay on a copy of the database leave a mark that is ahead of events which only the original has.
 func (s strike) runOnCopy() bool {
 	s.crashRelays()
-	defer s.startRelays()
+	defer s.startRelays(s.settings)
 	state := s.database.backup()
 	state.excuseRepeats()
 	original, other := s.writer(s.dice), s.writer(s.dice)
@@ -269,8 +301,24 @@ func (s strike) runOnCopy() bool {
 			e.abandoned.Store(true)
 		}
 	}
-	defer s.newRelay(other.database).crash()
+	defer s.newRelay(other.database, s.settings).crash()
 	time.Sleep(between(s.dice, time.Second, 5*time.Second))
+	return true
+}
+
+// switchDelivery restarts the relays with at-least-once delivery, and then with exactly-once again.
+func (s strike) switchDelivery() bool {
+	s.busyLeader()
+	s.crashRelays()
+	from, other := s.database.backup().confirmed, s.settings
+	other.kafka.Delivery = config.AtLeastOnce
+	s.startRelays(other)
+	s.last(pick(s.dice, 4*s.settings.latency, 5*time.Second))
+	s.crashRelays()
+	for _, e := range s.database.backup().log[from:] {
+		e.atLeastOnce.Store(true)
+	}
+	s.startRelays(s.settings)
 	return true
 }
 

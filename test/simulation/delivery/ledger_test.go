@@ -28,9 +28,12 @@ type entry struct {
 
 	// replicated is set once the synchronous standby has it.
 	replicated atomic.Bool
-	// abandoned is set if it belongs to a copy of the database, or to history that a restore has undone. It may arrive or not.
-	abandoned atomic.Bool
-	wasParked atomic.Bool
+	// abandoned is set if it belongs to a copy of the database, to history that a restore has undone, or was sent to a
+	// topic that has been deleted since. It may be in Kafka or not.
+	abandoned          atomic.Bool
+	wasSent, wasParked atomic.Bool
+	// atLeastOnce is set if it met that delivery in an episode of the other.
+	atLeastOnce atomic.Bool
 	// excused counts the restores and copies of the database that may each repeat it, in spite of exactly-once delivery.
 	excused atomic.Int32
 }

@@ -17,7 +17,7 @@ const (
 	// requestLimit is the size above which a broker may hang up. Only a large event is above it alone.
 	requestLimit = 120 << 10
 	// slowChunk is what a slow link carries in a second.
-	slowChunk = 4 << 10
+	slowChunk = 8 << 10
 )
 
 // link is one process's way to the cluster. It sees each request as it is sent, and brings about the mishaps.

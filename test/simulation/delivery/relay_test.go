@@ -28,8 +28,8 @@ type relay struct {
 	session        atomic.Pointer[session]
 }
 
-func (e *episode) startRelay(name string, db *database) *relay {
-	r := &relay{name: name, settings: e.settings, database: db, checker: e.checker, history: e.history, gone: make(chan struct{})}
+func (e *episode) startRelay(name string, db *database, settings settings) *relay {
+	r := &relay{name: name, settings: settings, database: db, checker: e.checker, history: e.history, gone: make(chan struct{})}
 	r.alive, r.kill = context.WithCancel(context.Background())
 	link := &link{network: e.network, name: name, alive: r.alive, frozen: &r.frozen, sender: r, throttles: map[string]pause{}}
 	go r.run(broker.NewClientVia(r.settings.kafka, link.dial))
@@ -110,6 +110,7 @@ func (r *relay) sent(b *batch) {
 		case r.settings.synchronous && !e.replicated.Load():
 			r.history.violatef("standby: %s sent event %v before the standby had it", r.name, e)
 		}
+		e.wasSent.Store(true)
 		b.invalid = b.invalid || e.invalid
 	}
 }

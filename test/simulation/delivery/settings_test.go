@@ -1,6 +1,7 @@
 package delivery
 
 import (
+	"strings"
 	"time"
 
 	"github.com/outbox-relay/outbox-relay/internal/config"
@@ -14,17 +15,18 @@ type settings struct {
 	// synchronous is set if Postgres has a synchronous standby.
 	synchronous bool
 
-	// These outlast the faults: rows that can never be sent, brokers that refuse invalid records, and
-	// brokers that hang up above requestLimit.
-	badRows, strict, limitedRequests bool
+	// These outlast the faults: rows that can never be sent, brokers that refuse invalid records,
+	// brokers that hang up above requestLimit, a slow link, and a policy against small segments.
+	badRows, strict, limitedRequests, slow, segmentPolicy bool
 }
 
 func newSettings(d *dice, delivery string) settings {
 	s := settings{
 		kafka: config.Kafka{
-			ClientID: "outbox-relay", Delivery: delivery, PositionTopic: "position", NewPartitions: config.NewPartitionsWait,
-			Compression:  pick(d, "none", "none", "none", "snappy"),
-			CreateTopics: d.oneIn(5), TopicPartitions: 2, TopicReplicationFactor: -1,
+			ClientID: "outbox-relay", Delivery: delivery, PositionTopic: "position",
+			NewPartitions: pick(d, config.NewPartitionsWait, config.NewPartitionsWait, config.NewPartitionsUse),
+			Compression:   pick(d, "none", "none", "none", "snappy"),
+			CreateTopics:  d.oneIn(5), TopicPartitions: newTopicPartitions, TopicReplicationFactor: -1,
 			BufferSize:     pick[config.Size](d, 256<<10, 1<<20, 12<<20),
 			MaxRequestSize: pick[config.Size](d, 256<<10, 8<<20),
 		},
@@ -33,7 +35,7 @@ func newSettings(d *dice, delivery string) settings {
 			TopicWait: pick(d, 2*time.Second, 30*time.Second), RetryInterval: pick(d, 3*time.Second, 10*time.Second),
 		},
 		latency:     pick(d, time.Millisecond, 10*time.Millisecond, 100*time.Millisecond),
-		synchronous: d.oneIn(3),
+		synchronous: d.oneIn(3), slow: d.oneIn(12), segmentPolicy: d.oneIn(4),
 	}
 	switch between(d, 1, 8) {
 	case 1:
@@ -51,5 +53,5 @@ func (s settings) exactlyOnce() bool { return s.kafka.Delivery == config.Exactly
 
 // refusesForGood reports whether an event cannot be delivered even after the faults.
 func (s settings) refusesForGood(e *entry) bool {
-	return e.unusable || e.topic == voidTopic && !s.kafka.CreateTopics || e.invalid && s.strict || len(e.value) >= largeEvent && s.limitedRequests
+	return e.unusable || strings.HasPrefix(e.topic, voidTopic) && !s.kafka.CreateTopics || e.invalid && s.strict || len(e.value) >= largeEvent && s.limitedRequests
 }

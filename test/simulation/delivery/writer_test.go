@@ -11,7 +11,7 @@ var topicPartitions = map[string]int32{"orders": 3, "payments": 2, "audit": 1}
 
 var usualTopics = []string{"orders", "orders", "orders", "payments", "payments", "audit"}
 
-// voidTopic is never made, unless the relay creates topics.
+// voidTopic, and any topic whose name starts with it, is never made unless the relay creates topics.
 const voidTopic = "void"
 
 // writer is an application that commits events. It is for one goroutine.
@@ -42,9 +42,13 @@ func (w writer) commit(events int, topics ...string) []*entry {
 	for i := range entries {
 		entries[i] = w.newEntry(pick(w.dice, topics...))
 	}
+	w.commitEntries(entries...)
+	return entries
+}
+
+func (w writer) commitEntries(entries ...*entry) {
 	w.database.commit(entries, w.ledger)
 	w.history.notef("%s commits %v", w.database.name, entries)
-	return entries
 }
 
 func (w writer) newEntry(topic string) *entry {
