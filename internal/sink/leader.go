@@ -87,7 +87,7 @@ func Lead(ctx context.Context, options Options, leader Leader, feed func(context
 		return err
 	}
 	err = run(ctx, options, store, term, func(ctx context.Context, live *Sink) error {
-		if err := store.reload(ctx, live); err != nil {
+		if _, err := store.reload(ctx, live); err != nil {
 			return err
 		}
 		return retry.WithBackground(ctx, func(ctx context.Context) error { return feed(ctx, live) }, newRetrier(options, leader, store, live).run)

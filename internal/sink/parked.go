@@ -149,18 +149,19 @@ func (p *parkedStore) commit(ctx context.Context, transaction int64) error {
 	return p.leader.Parked.Commit(ctx, transaction)
 }
 
-// reload counts the parked events afresh, and has the sink hold just their keys.
-func (p *parkedStore) reload(ctx context.Context, live *Sink) error {
+// reload counts the parked events afresh, and has the sink hold just their keys and those that it has yet to park.
+// It reports whether there are any of either.
+func (p *parkedStore) reload(ctx context.Context, live *Sink) (left bool, err error) {
 	p.lock()
 	defer p.unlock()
 	summary, err := p.leader.Parked.Summarize(ctx)
 	if err != nil {
-		return err
+		return false, err
 	}
 	p.summary, p.loaded = summary, true
 	keys, err := p.leader.Parked.Keys(ctx)
 	if err == nil {
-		live.parking.holdOnly(keys)
+		live.monitor.Do(func() { left = live.parking.refusals.holdOnly(keys) })
 	}
-	return err
+	return left || summary.Count > 0, err
 }

@@ -37,13 +37,15 @@ func (p *parking) add(refusal Refusal) {
 	}
 }
 
+func (p *parking) Retained() int { return p.refusals.size }
+
 func (p *parking) refuse(record *event.Record, entry batch.Entry, why producer.Rejection) {
 	committed := time.UnixMicro(entry.Committed)
 	p.add(Refusal{event.Refusal{Record: record.Clone(), Committed: committed, Reason: why.Reason, Detail: why.Detail, AlertAt: why.WaitEnds}, entry.Ordinal})
 }
 
-// divert refuses a record if an earlier one of its key was refused.
-func (p *parking) divert(record *event.Record, entry batch.Entry) bool {
+// Withdraw refuses a record if an earlier one of its key was refused.
+func (p *parking) Withdraw(record *event.Record, entry batch.Entry) bool {
 	held := p.refusals.holds(record, entry.Ordinal)
 	if held {
 		p.refuse(record, entry, producer.Rejection{Reason: event.Behind, Detail: "an earlier event of its key is parked"})
@@ -70,18 +72,4 @@ func (p *parking) run(ctx context.Context) error {
 	}
 	p.running = false
 	return nil
-}
-
-// holdOnly releases every key but those of the parked events, which it is given, and of the refusals that wait.
-// No Park may complete between reading the keys and this call.
-func (p *parking) holdOnly(parked []event.OrderKey) {
-	p.monitor.Lock()
-	defer p.monitor.Unlock()
-	p.refusals.holdOnly(parked)
-}
-
-func (p *parking) holdsKeys() bool {
-	p.monitor.Lock()
-	defer p.monitor.Unlock()
-	return len(p.refusals.held) > 0
 }

@@ -41,6 +41,8 @@ type refusals struct {
 	size    int
 }
 
+func newRefusals() refusals { return refusals{held: map[event.OrderKey]uint64{}} }
+
 func (r *refusals) holds(record *event.Record, ordinal uint64) bool {
 	if len(r.held) == 0 {
 		return false
@@ -58,8 +60,8 @@ func (r *refusals) add(refusal Refusal) {
 	r.size += refusal.footprint()
 }
 
-// holdOnly releases every key but the given ones and those of the waiting refusals.
-func (r *refusals) holdOnly(parked []event.OrderKey) {
+// holdOnly releases every key but the given ones and those of the waiting refusals. It reports whether any is left.
+func (r *refusals) holdOnly(parked []event.OrderKey) bool {
 	held := make(map[event.OrderKey]uint64, len(parked))
 	for _, key := range parked {
 		held[key] = r.held[key]
@@ -70,6 +72,7 @@ func (r *refusals) holdOnly(parked []event.OrderKey) {
 		}
 	}
 	r.held = held
+	return len(held) > 0
 }
 
 func (r *refusals) first() uint64 {

@@ -23,7 +23,7 @@ func (unobserved) KafkaFailed()                 {}
 
 // results is the producer's Listener. It passes rejected events on to parking, and confirmed ones to the Observer.
 type results struct {
-	parking  *parking
+	*parking
 	observer Observer
 	// positionTopic takes the marks, and is empty outside transactions. markErr is set once Kafka has rejected one.
 	positionTopic string
@@ -38,18 +38,13 @@ type sameCommit struct {
 	committed int64
 }
 
-func (r *results) Retained() int { return r.parking.refusals.size }
-func (r *results) Retrying()     { r.observer.KafkaFailed() }
-
-func (r *results) Withdraw(record *event.Record, entry batch.Entry) bool {
-	return r.parking.divert(record, entry)
-}
+func (r *results) Retrying() { r.observer.KafkaFailed() }
 
 func (r *results) Rejected(record *event.Record, entry batch.Entry, why producer.Rejection) {
 	if r.positionTopic != "" && record.Topic == r.positionTopic {
 		r.markErr = fmt.Errorf("write the position to %s: %s", record.Topic, why.Detail)
 	} else {
-		r.parking.refuse(record, entry, why)
+		r.refuse(record, entry, why)
 	}
 }
 

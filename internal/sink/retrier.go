@@ -67,8 +67,8 @@ func (r *retrier) run(ctx context.Context) error {
 // drain makes passes for as long as they send something and leave something.
 func (r *retrier) drain(ctx context.Context) (err error) {
 	total := 0
-	for sent := smallPass; sent > 0 && (r.store.current().Count > 0 || r.live.parking.holdsKeys()); total += sent {
-		if sent, err = r.passOnce(ctx, sent < smallPass); err != nil {
+	for sent, left := smallPass, true; sent > 0 && left; total += sent {
+		if sent, left, err = r.passOnce(ctx, sent < smallPass); err != nil {
 			return err
 		}
 	}
@@ -78,7 +78,7 @@ func (r *retrier) drain(ctx context.Context) (err error) {
 	return nil
 }
 
-func (r *retrier) passOnce(ctx context.Context, paused bool) (sent int, err error) {
+func (r *retrier) passOnce(ctx context.Context, paused bool) (sent int, left bool, err error) {
 	if paused {
 		pause, resume := context.WithTimeout(ctx, longestPause)
 		defer resume()
@@ -92,9 +92,10 @@ func (r *retrier) passOnce(ctx context.Context, paused bool) (sent int, err erro
 		// Kafka may only have been slow, so the next pass waits longer.
 		r.timeout = min(2*r.timeout, longestPassTimeout)
 	case err != nil:
-		return 0, err
+		return 0, false, err
 	case pass.sent > 0:
 		r.timeout = max(r.timeout/2, shortestPassTimeout)
 	}
-	return pass.sent, r.store.reload(ctx, r.live)
+	left, err = r.store.reload(ctx, r.live)
+	return pass.sent, left, err
 }

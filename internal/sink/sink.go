@@ -85,8 +85,7 @@ func run(ctx context.Context, options Options, parker Parker, term *term, use fu
 func newSink(monitor *producer.Monitor, options Options, parker Parker, term *term) *Sink {
 	monitor.Lock()
 	defer monitor.Unlock()
-	s := &Sink{monitor: monitor, parking: &parking{monitor: monitor, parker: parker, below: producer.NoOrdinal}}
-	s.parking.refusals.holdOnly(nil)
+	s := &Sink{monitor: monitor, parking: &parking{monitor: monitor, parker: parker, refusals: newRefusals(), below: producer.NoOrdinal}}
 	results := &results{parking: s.parking, observer: cmp.Or[Observer](options.Observer, unobserved{})}
 	kafka := options.Kafka
 	settings := producer.Options{
@@ -122,7 +121,7 @@ func (s *Sink) Append(ctx context.Context, record *event.Record, origin event.Or
 	if err := s.awaitRoom(ctx); err != nil {
 		return err
 	}
-	if entry := s.take(record, origin); !s.parking.divert(record, entry) {
+	if entry := s.take(record, origin); !s.parking.Withdraw(record, entry) {
 		s.producer.Append(record, entry)
 	}
 	return nil
@@ -146,11 +145,7 @@ func (s *Sink) take(record *event.Record, origin event.Origin) batch.Entry {
 }
 
 // Push sends what has gathered. Call it before waiting for more input.
-func (s *Sink) Push() {
-	s.monitor.Lock()
-	defer s.monitor.Unlock()
-	s.producer.Push()
-}
+func (s *Sink) Push() { s.monitor.Do(s.producer.Push) }
 
 // Flush waits until every event so far is confirmed or parked.
 func (s *Sink) Flush(ctx context.Context) error {
@@ -180,9 +175,7 @@ func (s *Sink) awaitRoom(ctx context.Context) error {
 
 // pauseDuring blocks Append until ctx ends.
 func (s *Sink) pauseDuring(ctx context.Context) {
-	s.monitor.Lock()
-	defer s.monitor.Unlock()
-	s.pauses++
+	s.monitor.Do(func() { s.pauses++ })
 	context.AfterFunc(ctx, func() {
 		s.monitor.Lock()
 		defer s.monitor.Unlock()
@@ -236,15 +229,7 @@ func (s *Sink) WaitingFor() string {
 }
 
 // Repartition places no more of a topic's records until it has asked Options.Topics for its partitions again.
-func (s *Sink) Repartition(topic string) {
-	s.monitor.Lock()
-	defer s.monitor.Unlock()
-	s.producer.Repartition(topic)
-}
+func (s *Sink) Repartition(topic string) { s.monitor.Do(func() { s.producer.Repartition(topic) }) }
 
 // AwaitStandby says whether events must wait for Options.Replicate.
-func (s *Sink) AwaitStandby(await bool) {
-	s.monitor.Lock()
-	defer s.monitor.Unlock()
-	s.standby.set(await)
-}
+func (s *Sink) AwaitStandby(await bool) { s.monitor.Do(func() { s.standby.set(await) }) }

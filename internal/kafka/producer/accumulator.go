@@ -19,7 +19,7 @@ type accumulator struct {
 	limits sizeLimits
 }
 
-func newAccumulator(options Options) *accumulator {
+func newAccumulator(options *Options) *accumulator {
 	return &accumulator{
 		listener: options.Listener, busy: map[*partitionQueue]struct{}{}, budget: options.BufferSize,
 		limits: options.Limits.current(options.MaxRequestSize, time.Now()),

@@ -19,7 +19,12 @@ const metadataMaxAge = 5 * time.Second
 
 // refresher fetches metadata for stale topics as they fall due, and a producer id when one is needed.
 type refresher struct {
-	*shared
+	options *Options
+	monitor *Monitor
+	topics  *topicSet
+	records *accumulator
+	ids     *producerIDs
+	trouble *trouble
 	// refreshed is called after each attempt.
 	refreshed func()
 }
@@ -52,7 +57,7 @@ func (r *refresher) refresh(ctx context.Context, names []string) error {
 		if found, failure = r.lookUp(ctx, names); failure != nil {
 			return nil //nolint:nilerr // A failure of Kafka's is retried below.
 		}
-		return r.Topics.Observe(ctx, found)
+		return r.options.Topics.Observe(ctx, found)
 	})
 	if err == nil && failure == nil && r.ids.newest == nil {
 		failure = r.fetchID(ctx)
@@ -78,7 +83,7 @@ func (r *refresher) refresh(ctx context.Context, names []string) error {
 func (r *refresher) fetchID(ctx context.Context) error {
 	var id batch.Producer
 	err := r.monitor.Unlocked(func() (err error) {
-		id.ID, id.Epoch, err = r.Client.InitProducer(ctx, "", "", time.Minute)
+		id.ID, id.Epoch, err = r.options.Client.InitProducer(ctx, "", "", time.Minute)
 		return err
 	})
 	if err == nil {
@@ -89,13 +94,13 @@ func (r *refresher) fetchID(ctx context.Context) error {
 
 // lookUp fetches metadata, and has the missing topics created.
 func (r *refresher) lookUp(ctx context.Context, names []string) (broker.Cluster, error) {
-	found, err := r.Client.Describe(ctx, names, r.NewTopic == nil)
+	found, err := r.options.Client.Describe(ctx, names, r.options.NewTopic == nil)
 	for name, info := range found.Topics {
-		if r.NewTopic == nil || !errors.Is(info.Err, kafka.UnknownTopicOrPartition) {
+		if r.options.NewTopic == nil || !errors.Is(info.Err, kafka.UnknownTopicOrPartition) {
 			continue
 		}
 		found.Topics[name] = broker.Topic{Err: errCreating}
-		if err := r.Client.Create(ctx, r.NewTopic(name)); err != nil {
+		if err := r.options.Client.Create(ctx, r.options.NewTopic(name)); err != nil {
 			found.Topics[name] = broker.Topic{Err: fmt.Errorf("%w: %w", errNotCreated, err)}
 		}
 	}
@@ -109,7 +114,7 @@ func (r *refresher) update(t *topic, info broker.Topic) error {
 		return r.updateRefusing(t, why)
 	}
 	count := len(info.Leaders)
-	keyed := cmp.Or(r.Topics.Used(t.name), count)
+	keyed := cmp.Or(r.options.Topics.Used(t.name), count)
 	// A broker whose metadata lags may show fewer partitions than are in use.
 	if count == 0 || count < keyed {
 		r.topics.markStale(t)
@@ -134,7 +139,7 @@ func (r *refresher) update(t *topic, info broker.Topic) error {
 }
 
 func (r *refresher) updateRefusing(t *topic, why Rejection) error {
-	if r.waitedOut(t, &why) {
+	if r.topics.waitedOut(t, &why, t.refreshed) {
 		return r.repartition(t, 0, 0, &why)
 	}
 	r.topics.markStale(t)

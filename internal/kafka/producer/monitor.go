@@ -11,10 +11,9 @@ import (
 // so that a record costs one lock, and none can slip in between a rejection and the caller's reaction to it.
 type Monitor struct {
 	sync.Mutex
-	ctx   context.Context
-	group *errgroup.Group
-	// changed is closed by Broadcast. It is nil while nobody waits.
-	changed chan struct{}
+	ctx     context.Context
+	group   *errgroup.Group
+	changed sync.Cond
 }
 
 // WithMonitor calls main, without the lock. Once that returns or a goroutine fails, it ends them all and waits for them.
@@ -22,8 +21,10 @@ func WithMonitor(ctx context.Context, main func(context.Context, *Monitor) error
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	group, ctx := errgroup.WithContext(ctx)
+	m := &Monitor{ctx: ctx, group: group}
+	m.changed.L = m
 	group.Go(func() error {
-		err := main(ctx, &Monitor{ctx: ctx, group: group})
+		err := main(ctx, m)
 		if err == nil {
 			stop()
 		}
@@ -47,6 +48,13 @@ func (m *Monitor) Go(work func(context.Context) error) {
 	})
 }
 
+// Do runs work under the lock.
+func (m *Monitor) Do(work func()) {
+	m.Lock()
+	defer m.Unlock()
+	work()
+}
+
 // Unlocked runs I/O for a caller that holds the lock.
 func (m *Monitor) Unlocked(work func() error) error {
 	m.Unlock()
@@ -56,27 +64,15 @@ func (m *Monitor) Unlocked(work func() error) error {
 
 // Await lets go of the lock until ready holds.
 func (m *Monitor) Await(ctx context.Context, ready func() bool) error {
+	defer context.AfterFunc(ctx, func() { m.Do(m.Broadcast) })()
 	for !ready() {
-		if m.changed == nil {
-			m.changed = make(chan struct{})
-		}
-		changed := m.changed
-		m.Unlock()
-		select {
-		case <-changed:
-			m.Lock()
-		case <-ctx.Done():
-			m.Lock()
+		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
+		m.changed.Wait()
 	}
 	return nil
 }
 
 // Broadcast has every waiter look at its condition again.
-func (m *Monitor) Broadcast() {
-	if m.changed != nil {
-		close(m.changed)
-		m.changed = nil
-	}
-}
+func (m *Monitor) Broadcast() { m.changed.Broadcast() }

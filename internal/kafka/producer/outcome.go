@@ -27,7 +27,13 @@ var rejectionHints = map[kafka.Error]string{
 
 // outcomes decides what becomes of a batch that was sent: it is confirmed, retried, split or rejected. It does no I/O.
 // An error ends the producer.
-type outcomes struct{ *shared }
+type outcomes struct {
+	options *Options
+	topics  *topicSet
+	records *accumulator
+	ids     *producerIDs
+	trouble *trouble
+}
 
 // apply takes the response to one request, or the failure that came in its place.
 func (o outcomes) apply(batches []*inflightBatch, response *produce.Response, failure error) error {
@@ -71,12 +77,12 @@ func (o outcomes) unanswered(sent *inflightBatch, err error, requestSize int, al
 	if sent.unanswered++; sent.unanswered < shrinkAfter || requestSize <= SafeRequestSize {
 		return nil
 	}
-	o.Limits.requestFailed(requestSize, time.Now())
+	o.options.Limits.requestFailed(requestSize, time.Now())
 	if !alone || sent.unanswered < splitAfter {
 		return nil
 	}
 	if len(sent.batch.Entries()) == 1 {
-		o.Limits.recordFailed(len(sent.wire))
+		o.options.Limits.recordFailed(len(sent.wire))
 	}
 	// The batch is now above the limits, so it is split or rejected before its next send.
 	return o.ids.abandon(sent.queue)
@@ -85,7 +91,7 @@ func (o outcomes) unanswered(sent *inflightBatch, err error, requestSize int, al
 func (o outcomes) answered(sent *inflightBatch, code kafka.Error, offset int64) error {
 	q, t := sent.queue, sent.queue.topic
 	if sent.awaited, sent.unanswered = false, 0; sent.showsLoss(code, offset) {
-		o.Topics.Lost(t.name, q.partition)
+		o.options.Topics.Lost(t.name, q.partition)
 	}
 	switch code {
 	case 0, kafka.DuplicateSequenceNumber:
@@ -95,11 +101,16 @@ func (o outcomes) answered(sent *inflightBatch, code kafka.Error, offset int64) 
 			t.batchLimit = min(t.batchLimit, sent.batch.Size()/2)
 		}
 		detail := fmt.Sprintf("%d bytes exceed the topic's max.message.bytes: raise it", len(sent.wire)-4)
-		return o.bisect(q, Rejection{Reason: event.TooLarge, Detail: detail})
+		return o.reject(q, Rejection{Reason: event.TooLarge, Detail: detail})
 	case kafka.InvalidRecord, kafka.InvalidTimestamp, kafka.InvalidTopic:
-		return o.bisect(q, Rejection{Reason: event.InvalidRecord, Detail: code.Title() + ": " + rejectionHints[code]})
+		return o.reject(q, Rejection{Reason: event.InvalidRecord, Detail: code.Title() + ": " + rejectionHints[code]})
 	case kafka.TopicAuthorizationFailed:
-		return o.forbidden(q)
+		why := topicRejection(t.name, code)
+		if o.topics.waitedOut(t, &why, time.Now()) {
+			return o.reject(q, why)
+		}
+		o.topics.block(q)
+		o.trouble.failed(fmt.Errorf("%s: %w", why.Detail, code))
 	case kafka.OutOfOrderSequenceNumber, kafka.UnknownProducerId, kafka.InvalidProducerEpoch, kafka.ProducerFenced,
 		kafka.InvalidProducerIDMapping, kafka.InvalidTransactionState:
 		o.topics.block(q)
@@ -126,9 +137,9 @@ func (b *inflightBatch) showsLoss(code kafka.Error, offset int64) bool {
 func (o outcomes) confirm(sent *inflightBatch, offset int64) {
 	q, t, entries := sent.queue, sent.queue.topic, sent.batch.Entries()
 	if offset >= 0 {
-		o.Topics.Confirmed(t.name, q.partition, offset+int64(len(entries)))
+		o.options.Topics.Confirmed(t.name, q.partition, offset+int64(len(entries)))
 	}
-	o.Listener.Confirmed(t.name, entries)
+	o.options.Listener.Confirmed(t.name, entries)
 	q.sequence, t.refusedSince = (q.sequence+int32(len(entries)))&math.MaxInt32, time.Time{}
 	o.records.takeFirst(q).Release()
 	if _, stale := o.topics.stale[t]; !stale {
@@ -141,29 +152,16 @@ func (o outcomes) confirm(sent *inflightBatch, offset int64) {
 	}
 }
 
-// bisect halves a batch that Kafka has rejected until the record at fault stands alone, and rejects that one.
-func (o outcomes) bisect(q *partitionQueue, why Rejection) error {
+// reject halves a batch until the record at fault stands alone, and rejects that one.
+// If the fault is the topic's, it rejects the whole batch.
+func (o outcomes) reject(q *partitionQueue, why Rejection) error {
 	if err := o.ids.abandon(q); err != nil {
 		return err
 	}
-	if count := len(q.batches[0].Entries()); count > 1 {
+	if count := len(q.batches[0].Entries()); count > 1 && why.Reason != event.TopicForbidden {
 		o.records.regroupFirst(q, (count+1)/2, nil)
 	} else {
 		o.records.rejectFirst(q, why)
 	}
 	return nil
-}
-
-func (o outcomes) forbidden(q *partitionQueue) error {
-	why := topicRejection(q.topic.name, kafka.TopicAuthorizationFailed)
-	if !o.waitedOut(q.topic, &why) {
-		o.topics.block(q)
-		o.trouble.failed(fmt.Errorf("%s: %w", why.Detail, kafka.TopicAuthorizationFailed))
-		return nil
-	}
-	err := o.ids.abandon(q)
-	if err == nil {
-		o.records.rejectFirst(q, why)
-	}
-	return err
 }

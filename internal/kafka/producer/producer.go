@@ -74,29 +74,33 @@ const NoOrdinal = math.MaxUint64
 
 // Producer buffers records and sends them. Call its methods with the monitor's lock held.
 type Producer struct {
-	*shared
-	sender *sender
-}
-
-// shared is what the sender and the refresher both work on.
-type shared struct {
-	Options
+	options *Options
 	monitor *Monitor
 	topics  *topicSet
 	records *accumulator
-	ids     producerIDs
-	trouble trouble
+	sender  *sender
+	trouble *trouble
 }
 
 // New starts a producer, which works for as long as the monitor does.
 func New(monitor *Monitor, options Options) *Producer {
-	s := &shared{Options: options, monitor: monitor, topics: newTopicSet(), records: newAccumulator(options), trouble: trouble{retrying: options.Listener.Retrying}}
-	p := &Producer{s, &sender{shared: s, codec: codecs[options.Compression], active: map[string]bool{}, released: NoOrdinal, enrolled: NoOrdinal}}
-	if options.Coordinator != nil {
-		p.ids, p.sender.enrolled = producerIDs{newest: &options.Coordinator.producer, transactional: true}, 0
-	}
-	monitor.Go((&refresher{s, p.Push}).run)
+	p := assemble(monitor, &options)
+	monitor.Go((&refresher{p.options, monitor, p.topics, p.records, p.sender.ids, p.trouble, p.Push}).run)
 	return p
+}
+
+func assemble(monitor *Monitor, options *Options) *Producer {
+	records, ids, trouble := newAccumulator(options), &producerIDs{}, &trouble{retrying: options.Listener.Retrying}
+	topics := newTopicSet(options.TopicWait, func() bool { return ids.transactional || records.room() <= 0 })
+	sender := &sender{
+		options: options, monitor: monitor, topics: topics, records: records, ids: ids,
+		outcomes: outcomes{options, topics, records, ids, trouble},
+		codec:    codecs[options.Compression], active: map[string]bool{}, released: NoOrdinal, enrolled: NoOrdinal,
+	}
+	if options.Coordinator != nil {
+		ids.newest, ids.transactional, sender.enrolled = &options.Coordinator.producer, true, 0
+	}
+	return &Producer{options, monitor, topics, records, sender, trouble}
 }
 
 // Append copies a record into the buffer, where it may wait for Push. Ordinals must not fall within a topic.
@@ -154,7 +158,7 @@ func (p *Producer) CloseUnreleased() (waiting bool) {
 
 // Repartition places no more of a topic's records until it has asked Options.Topics for its partitions again.
 func (p *Producer) Repartition(name string) {
-	if t := p.topics.byName[name]; t != nil && t.placing && t.keyed != p.Topics.Used(name) {
+	if t := p.topics.byName[name]; t != nil && t.placing && t.keyed != p.options.Topics.Used(name) {
 		t.placing = false
 		p.topics.markStale(t)
 	}
@@ -162,7 +166,7 @@ func (p *Producer) Repartition(name string) {
 
 // WaitingFor says what keeps records from Kafka, in words that complete "waiting for", if anything does.
 func (p *Producer) WaitingFor() string {
-	if p.trouble.waitingFor == "" && p.Client.Throttled() {
+	if p.trouble.waitingFor == "" && p.options.Client.Throttled() {
 		return "Kafka, where a quota has throttled the relay"
 	}
 	return p.trouble.waitingFor
@@ -180,7 +184,7 @@ func (p *Producer) Begin(ctx context.Context, end uint64) error {
 		})
 		if err == nil {
 			err = p.monitor.Unlocked(func() (err error) {
-				refused, err = p.Coordinator.addPartitions(ctx, partitions)
+				refused, err = p.options.Coordinator.addPartitions(ctx, partitions)
 				return err
 			})
 		}
@@ -202,7 +206,7 @@ func (p *Producer) Begin(ctx context.Context, end uint64) error {
 
 func (p *Producer) topicNotAdded(t *topic, code error, end uint64) {
 	why := topicRejection(t.name, code)
-	if !p.waitedOut(t, &why) {
+	if !p.topics.waitedOut(t, &why, time.Now()) {
 		p.trouble.failed(fmt.Errorf("%s: %w", why.Detail, code))
 		return
 	}
@@ -215,11 +219,5 @@ func (p *Producer) topicNotAdded(t *topic, code error, end uint64) {
 
 // Commit ends the transaction, once First has reached its end. It lets go of the lock while it waits.
 func (p *Producer) Commit(ctx context.Context) error {
-	return p.monitor.Unlocked(func() error { return p.Coordinator.commit(ctx) })
-}
-
-// waitedOut notes that the topic refuses records, and reports whether to reject them now. The wait is cut short
-// where it would hold up other topics: in a transaction, and once the buffer is full.
-func (s *shared) waitedOut(t *topic, why *Rejection) bool {
-	return s.topics.waitedOut(t, why, s.TopicWait, s.ids.transactional || s.records.room() <= 0, time.Now())
+	return p.monitor.Unlocked(func() error { return p.options.Coordinator.commit(ctx) })
 }

@@ -26,8 +26,13 @@ var codecs = map[string]batch.Codec{
 
 // sender gives each broker one request at a time. It never lingers: what gathers during one round trip makes the next request.
 type sender struct {
-	*shared
-	codec batch.Codec
+	options  *Options
+	monitor  *Monitor
+	topics   *topicSet
+	records  *accumulator
+	ids      *producerIDs
+	outcomes outcomes
+	codec    batch.Codec
 	// active has the brokers that a goroutine is serving.
 	active map[string]bool
 	// A batch may go if its records are below both: the caller has released them, and the transaction has their partitions.
@@ -53,12 +58,12 @@ func (s *sender) serve(ctx context.Context, addr string) error {
 		err := s.monitor.Unlocked(func() error {
 			request, err := s.request(batches)
 			if err == nil {
-				response, failure = broker.Call[*produce.Response](ctx, s.Client, addr, request)
+				response, failure = broker.Call[*produce.Response](ctx, s.options.Client, addr, request)
 			}
 			return err
 		})
 		if err == nil && ctx.Err() == nil {
-			err = outcomes{s.shared}.apply(batches, response, failure)
+			err = s.outcomes.apply(batches, response, failure)
 		}
 		if err != nil || ctx.Err() != nil {
 			return err
@@ -75,7 +80,7 @@ func (s *sender) serve(ctx context.Context, addr string) error {
 
 // collect takes the first batch of each queue that the broker leads. The map's random order keeps that fair.
 func (s *sender) collect(addr string) (batches []*inflightBatch) {
-	s.records.limits = s.Limits.current(s.MaxRequestSize, time.Now())
+	s.records.limits = s.options.Limits.current(s.options.MaxRequestSize, time.Now())
 	size := requestOverhead
 	for q := range s.records.busy {
 		if q.leader != addr || !s.prepare(q) {
@@ -85,7 +90,7 @@ func (s *sender) collect(addr string) (batches []*inflightBatch) {
 			break
 		}
 		if q.closeFirst(); q.sent == nil {
-			q.sent = &inflightBatch{queue: q, batch: q.batches[0], producer: *q.producer, sequence: q.sequence, floor: s.Topics.End(q.topic.name, q.partition)}
+			q.sent = &inflightBatch{queue: q, batch: q.batches[0], producer: *q.producer, sequence: q.sequence, floor: s.options.Topics.End(q.topic.name, q.partition)}
 		}
 		q.sent.awaited, batches = true, append(batches, q.sent)
 	}
@@ -112,8 +117,8 @@ func (s *sender) prepare(q *partitionQueue) bool {
 // request runs without the lock.
 func (s *sender) request(batches []*inflightBatch) (request *broker.ProduceRequest, err error) {
 	request = &broker.ProduceRequest{Permit: s.permit}
-	if s.Coordinator != nil {
-		request.TransactionalID = s.Coordinator.id
+	if s.options.Coordinator != nil {
+		request.TransactionalID = s.options.Coordinator.id
 	}
 	slices.SortFunc(batches, func(a, b *inflightBatch) int { return strings.Compare(a.queue.topic.name, b.queue.topic.name) })
 	now := time.Now()
@@ -133,7 +138,7 @@ func (s *sender) request(batches []*inflightBatch) (request *broker.ProduceReque
 }
 
 func (s *sender) permit() error {
-	if s.Permitted != nil && !s.Permitted() {
+	if s.options.Permitted != nil && !s.options.Permitted() {
 		return errNotPermitted
 	}
 	return nil

@@ -64,10 +64,13 @@ type topicSet struct {
 	wake  chan struct{}
 	// appeared is when a topic that was missing last turned up, and swept when unused ones were last forgotten.
 	appeared, swept time.Time
+	// wait is how long a topic may refuse records, unless waiting holdsUpOthers, as in a transaction or a full buffer.
+	wait          time.Duration
+	holdsUpOthers func() bool
 }
 
-func newTopicSet() *topicSet {
-	return &topicSet{byName: map[string]*topic{}, stale: map[*topic]time.Time{}, wake: make(chan struct{}, 1)}
+func newTopicSet(wait time.Duration, holdsUpOthers func() bool) *topicSet {
+	return &topicSet{byName: map[string]*topic{}, stale: map[*topic]time.Time{}, wake: make(chan struct{}, 1), wait: wait, holdsUpOthers: holdsUpOthers}
 }
 
 // get returns the topic for a record. One that was gone a while ago is looked up again.
@@ -123,18 +126,18 @@ func (s *topicSet) due(now time.Time) (names []string, wait time.Duration) {
 }
 
 // waitedOut notes that the topic refuses records, and reports whether to reject them now.
-func (s *topicSet) waitedOut(t *topic, why *Rejection, wait time.Duration, holdsUpOthers bool, now time.Time) bool {
+func (s *topicSet) waitedOut(t *topic, why *Rejection, now time.Time) bool {
 	if t.refusedSince.IsZero() {
 		t.refusedSince = now
 	}
-	end := t.refusedSince.Add(wait)
+	end := t.refusedSince.Add(s.wait)
 	if !now.Before(end) {
 		return true
 	}
 	why.WaitEnds = end
 	// A broker that has many topics to create takes them in turn.
 	mayAppear := t.creating || min(now.Sub(t.refusedSince), now.Sub(s.appeared)) < topicGrace
-	return holdsUpOthers && !mayAppear
+	return s.holdsUpOthers() && !mayAppear
 }
 
 // topicRejection has no reason if the error does not say that the topic refuses records.

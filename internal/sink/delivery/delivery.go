@@ -56,12 +56,10 @@ func (d *Delivery) ShowParked(ctx context.Context, session *store.Session) error
 // Run opens a sink, and calls feed with it. It returns when feed does or the sink fails.
 func (d *Delivery) Run(ctx context.Context, leader Leader, feed func(context.Context, *Publisher) error) error {
 	defer d.state.SetWaiting(telemetry.OnKafka, "")
-	topicTable := topics.Table{Session: leader.Session, Relay: d.cfg.Name}
-	stored, err := topicTable.Load(ctx)
+	watcher, err := topics.NewWatcher(ctx, leader.Session, d.cfg, d.state)
 	if err != nil {
 		return err
 	}
-	watcher := topics.NewWatcher(topics.NewMemory(d.cfg.Kafka, d.state, stored...), topicTable)
 	// The offsets only help to notice a later loss, so a failure to store them does not matter.
 	defer func() { _ = watcher.Save(ctx, true) }()
 	row := store.Row{Session: leader.Session, Relay: d.cfg.Name}

@@ -167,7 +167,7 @@ func (m *Memory) Lost(name string, partition int32) {
 }
 
 // grant makes a switch that an operator has asked for.
-func (m *Memory) grant(r Request) {
+func (m *Memory) grant(r request) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	t := m.topics[r.Name]

@@ -92,7 +92,7 @@ func findTopic(ctx context.Context, conn *pgx.Conn, cfg *config.Config, name str
 func awaitSwitch(ctx context.Context, conn *pgx.Conn, relay, name string) (pending bool, err error) {
 	for started := time.Now(); err == nil; err = retry.Sleep(ctx, 100*time.Millisecond) {
 		requests, err := loadRequests(ctx, conn, relay)
-		if err != nil || !slices.ContainsFunc(requests, func(r Request) bool { return r.Name == name }) {
+		if err != nil || !slices.ContainsFunc(requests, func(r request) bool { return r.Name == name }) {
 			return false, err
 		}
 		if led, err := store.IsLed(ctx, conn, relay); err != nil || !led || time.Since(started) > switchPatience {

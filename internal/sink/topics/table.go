@@ -17,43 +17,26 @@ func Load(ctx context.Context, db postgres.Querier, relay string) ([]*Topic, err
 	return all, store.Explain(err, "read what the relay knows of its topics")
 }
 
-// Table is the Store on the session that holds the lock.
-type Table struct {
-	Session *store.Session
-	Relay   string
+// save keeps an operator's request until the topic has been switched, or made anew.
+func save(ctx context.Context, db postgres.Querier, relay string, topics []Topic) error {
+	_, err := db.Exec(ctx, `INSERT INTO outbox_relay.topic AS old (relay, name, cluster_id, topic_id, partitions_used, partitions, end_offsets)
+		SELECT $1, "Name", "ClusterID", "ID", "Used", "Partitions", coalesce("Ends", '{}')
+		FROM json_to_recordset($2) AS new ("Name" text, "ClusterID" text, "ID" text, "Used" int, "Partitions" int, "Ends" bigint[])
+		ON CONFLICT (relay, name) DO UPDATE SET (cluster_id, topic_id, partitions_used, partitions, end_offsets, partitions_wanted) =
+			(excluded.cluster_id, excluded.topic_id, excluded.partitions_used, excluded.partitions, excluded.end_offsets,
+			 CASE WHEN old.partitions_wanted > excluded.partitions_used AND (old.cluster_id, old.topic_id) = (excluded.cluster_id, excluded.topic_id)
+			      THEN old.partitions_wanted END)`, relay, topics)
+	return store.Explain(err, "store what the relay knows of its topics")
 }
 
-func (t Table) Load(ctx context.Context) ([]*Topic, error) {
-	return store.Query(ctx, t.Session, func(ctx context.Context, db postgres.Querier) ([]*Topic, error) { return Load(ctx, db, t.Relay) })
-}
-
-func (t Table) Requests(ctx context.Context) ([]Request, error) {
-	return store.Query(ctx, t.Session, func(ctx context.Context, db postgres.Querier) ([]Request, error) {
-		return loadRequests(ctx, db, t.Relay)
-	})
-}
-
-func (t Table) Save(ctx context.Context, topics []Topic) error {
-	return t.Session.Do(ctx, func(ctx context.Context, db *pgx.Conn) error {
-		_, err := db.Exec(ctx, `INSERT INTO outbox_relay.topic AS old (relay, name, cluster_id, topic_id, partitions_used, partitions, end_offsets)
-			SELECT $1, "Name", "ClusterID", "ID", "Used", "Partitions", coalesce("Ends", '{}')
-			FROM json_to_recordset($2) AS new ("Name" text, "ClusterID" text, "ID" text, "Used" int, "Partitions" int, "Ends" bigint[])
-			ON CONFLICT (relay, name) DO UPDATE SET (cluster_id, topic_id, partitions_used, partitions, end_offsets, partitions_wanted) =
-				(excluded.cluster_id, excluded.topic_id, excluded.partitions_used, excluded.partitions, excluded.end_offsets,
-				 CASE WHEN old.partitions_wanted > excluded.partitions_used AND (old.cluster_id, old.topic_id) = (excluded.cluster_id, excluded.topic_id)
-				      THEN old.partitions_wanted END)`, t.Relay, topics)
-		return store.Explain(err, "store what the relay knows of its topics")
-	})
-}
-
-// Request is an operator's wish to have a topic's keys placed among more partitions.
-type Request struct {
+// request is an operator's wish to have a topic's keys placed among more partitions.
+type request struct {
 	Name, ID   string
 	Partitions int
 }
 
-func loadRequests(ctx context.Context, db postgres.Querier, relay string) ([]Request, error) {
+func loadRequests(ctx context.Context, db postgres.Querier, relay string) ([]request, error) {
 	rows, _ := db.Query(ctx, "SELECT name, topic_id, partitions_wanted FROM outbox_relay.topic WHERE relay = $1 AND partitions_wanted IS NOT NULL", relay)
-	requests, err := pgx.CollectRows(rows, pgx.RowToStructByPos[Request])
+	requests, err := pgx.CollectRows(rows, pgx.RowToStructByPos[request])
 	return requests, store.Explain(err, "look for topics to repartition")
 }

@@ -2,9 +2,15 @@ package topics
 
 import (
 	"context"
+	"sync"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+
+	"github.com/outbox-relay/outbox-relay/internal/config"
 	"github.com/outbox-relay/outbox-relay/internal/kafka/broker"
+	"github.com/outbox-relay/outbox-relay/internal/postgres"
+	"github.com/outbox-relay/outbox-relay/internal/postgres/store"
 	"github.com/outbox-relay/outbox-relay/internal/retry"
 )
 
@@ -16,24 +22,23 @@ const (
 	surveyInterval, surveyIntervalPerTopic = 5 * time.Second, 10 * time.Millisecond
 )
 
-// Store keeps a leader's topics.
-type Store interface {
-	// Save keeps an operator's request until its topic has been switched, or made anew.
-	Save(ctx context.Context, topics []Topic) error
-	Requests(ctx context.Context) ([]Request, error)
-}
-
-// Watcher is the leader's Memory. It stores each change, and looks for changes that the sink would not see.
+// Watcher is the leader's Memory. It stores each change on the session that holds the lock,
+// and looks for changes that the sink would not see.
 type Watcher struct {
 	*Memory
-	store Store
+	relay   string
+	session *store.Session
 	// saving keeps Observe from returning while another goroutine is still storing its change.
-	saving chan struct{}
+	saving sync.Mutex
 }
 
-// NewWatcher takes the topics as the store has them.
-func NewWatcher(memory *Memory, store Store) *Watcher {
-	return &Watcher{memory, store, make(chan struct{}, 1)}
+// NewWatcher reads the stored topics.
+func NewWatcher(ctx context.Context, session *store.Session, cfg *config.Config, observer Observer) (*Watcher, error) {
+	stored, err := store.Query(ctx, session, func(ctx context.Context, db postgres.Querier) ([]*Topic, error) { return Load(ctx, db, cfg.Name) })
+	if err != nil {
+		return nil, err
+	}
+	return &Watcher{Memory: NewMemory(cfg.Kafka, observer, stored...), relay: cfg.Name, session: session}, nil
 }
 
 // Observe takes fresh metadata, and stores what it changes.
@@ -44,21 +49,23 @@ func (w *Watcher) Observe(ctx context.Context, cluster broker.Cluster) error {
 
 // Save stores the changed topics, also those where only the offsets have moved if withOffsets is set.
 func (w *Watcher) Save(ctx context.Context, withOffsets bool) error {
-	w.saving <- struct{}{}
-	defer func() { <-w.saving }()
+	w.saving.Lock()
+	defer w.saving.Unlock()
 	topics := w.takeUnsaved(withOffsets)
 	if len(topics) == 0 {
 		return nil
 	}
 	// They no longer count as unsaved, so only a failure that ends the leader's turn may stop this.
-	return w.store.Save(context.WithoutCancel(ctx), topics)
+	return w.session.Do(context.WithoutCancel(ctx), func(ctx context.Context, conn *pgx.Conn) error { return save(ctx, conn, w.relay, topics) })
 }
 
 // Serve carries out operators' requests and stores the offsets, until ctx ends. It calls moved with each topic whose keys move.
 func (w *Watcher) Serve(ctx context.Context, moved func(topic string)) error {
 	ticks := 0
 	return retry.Every(ctx, requestInterval, func() error {
-		requests, err := w.store.Requests(ctx)
+		requests, err := store.Query(ctx, w.session, func(ctx context.Context, db postgres.Querier) ([]request, error) {
+			return loadRequests(ctx, db, w.relay)
+		})
 		if err != nil {
 			return err
 		}
