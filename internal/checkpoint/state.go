@@ -45,6 +45,9 @@ func (p Phase) UsesSnapshot() bool {
 	return p == StreamingTracked || p == BackfillBeforeScan || p == Scanning
 }
 
+// HasFrontier reports whether Kafka has confirmed every row that the Frontier sees.
+func (p Phase) HasFrontier() bool { return p == StreamingTracked || p == Scanning }
+
 const (
 	// Everything is the backfill condition that all rows meet.
 	Everything = "true"

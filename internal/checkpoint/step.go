@@ -257,7 +257,7 @@ func (s *step) recovered(o Recovered) {
 
 // relabelled owes the rows that Relabel marks as unsent. A relay with no snapshot yet also owes those that predate the tracking.
 func (s *step) relabelled() {
-	if s.Phase == Scanning || s.Phase == StreamingTracked {
+	if s.Phase.HasFrontier() {
 		s.Phase, s.Snapshot, s.ScanTo = Scanning, Origin(), Frontier{}
 	} else {
 		s.Phase, s.ScanTo.Snapshot, s.Backfill = BackfillBeforeScan, Origin(), cmp.Or(s.Backfill, Everything)

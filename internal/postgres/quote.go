@@ -19,7 +19,8 @@ func Table(name config.TableName) string { return pgx.Identifier{name.Schema, na
 func Literal(text string) string { return "'" + strings.ReplaceAll(text, "'", "''") + "'" }
 
 // Text makes a message safe to store in a database of any encoding, by escaping all but printable ASCII.
+// It leaves its own result as it is, so a stored message can be stored again.
 func Text(message string) string {
 	quoted := strconv.QuoteToASCII(message)
-	return strings.ReplaceAll(quoted[1:len(quoted)-1], `\"`, `"`)
+	return strings.NewReplacer(`\"`, `"`, `\\`, `\`).Replace(quoted[1 : len(quoted)-1])
 }

@@ -112,7 +112,7 @@ func (w *watcher) reportBacklog(ctx context.Context) error {
 // measureBacklog asks a tracked table for its oldest unsent row.
 func (w *watcher) measureBacklog(ctx context.Context) error {
 	row, now := w.checkpoint.get(), time.Now()
-	if !w.db.table.Tracked || row.Snapshot.IsZero() || !row.Describes(w.db.setup) {
+	if !w.db.table.Tracked || !row.Phase.HasFrontier() || !row.Describes(w.db.setup) {
 		return nil
 	}
 	oldest, err := store.Query(ctx, w.db.session, func(ctx context.Context, db postgres.Querier) (time.Time, error) {

@@ -32,7 +32,7 @@ func Survey(ctx context.Context, db postgres.Querier, cfg *config.Config, server
 	if now.Slot = slot.Slot; err == nil && state.Phase.UsesSlot() {
 		now.Fingerprint, err = replication.NewPublication(cfg, server).Fingerprint(ctx, db)
 	}
-	if err != nil || !t.Tracked || state.Snapshot.IsZero() || state.Table != t.OID {
+	if err != nil || !t.Tracked || !state.Phase.HasFrontier() || state.Table != t.OID {
 		return now, err
 	}
 	facts := t.Facts()

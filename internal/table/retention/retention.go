@@ -23,7 +23,7 @@ import (
 
 const (
 	batchRows = 2000
-	// Rounds come ten times in a retention period, within these bounds.
+	// Passes come ten times in a retention period, within these bounds.
 	shortestPause, longestPause = 250 * time.Millisecond, 10 * time.Second
 )
 
@@ -75,7 +75,7 @@ func (t *trimmer) connectAndTrim(ctx context.Context) error {
 	// Forcing custom plans would plan the trigger's query anew for every row. An uncached statement gets one anyway.
 	settings["plan_cache_mode"] = "auto"
 	conn, err := postgres.Connect(ctx, t.cfg.Postgres, settings, func(c *pgx.ConnConfig) {
-		// Each round's statements differ, so caching them would only fill the server's memory.
+		// Each pass's statements differ, so caching them would only fill the server's memory.
 		c.DefaultQueryExecMode = pgx.QueryExecModeDescribeExec
 	})
 	if err != nil {
@@ -111,7 +111,7 @@ func (t *trimmer) trim(ctx context.Context, conn *pgx.Conn) error {
 	if err := t.dropReceipts(ctx, conn, confirmed); err != nil || t.cfg.Outbox.Retention == 0 {
 		return err
 	}
-	r := round{conn, t.table, t.table.SentSQL(confirmed, highSeq), now.Add(-t.cfg.Outbox.Retention), t.deleted}
+	r := pass{conn, t.table, t.table.SentSQL(confirmed, highSeq), now.Add(-t.cfg.Outbox.Retention), t.deleted}
 	if err := t.sweeper.sweep(ctx, r, confirmed, r.cutoff); err != nil {
 		return err
 	}
@@ -125,7 +125,7 @@ func confirmedByAll(relays []*store.Checkpoint, systemID int64) (confirmed check
 		switch {
 		case relay.SystemID != systemID:
 			return checkpoint.Snapshot{}, 0, fmt.Errorf("the checkpoint of relay %s is from another cluster: recover that relay, or tear it down", relay.Name)
-		case relay.Snapshot.IsZero(), relay.Backfill != "":
+		case !relay.Phase.HasFrontier():
 			return checkpoint.Snapshot{}, 0, nil
 		case i == 0:
 			confirmed = relay.Snapshot
@@ -133,4 +133,18 @@ func confirmedByAll(relays []*store.Checkpoint, systemID int64) (confirmed check
 		confirmed, highSeq = confirmed.Intersect(relay.Snapshot), min(highSeq, relay.HighSeq)
 	}
 	return confirmed, highSeq, nil
+}
+
+// dropReceipts deletes the receipts of sent rows. It goes on from where it was, past what vacuum has yet to clear.
+func (t *trimmer) dropReceipts(ctx context.Context, conn *pgx.Conn, confirmed checkpoint.Snapshot) error {
+	for t.table.HasReceipts() {
+		count, last, err := t.table.DropReceipts(ctx, conn, t.lastDropped, confirmed.Xmin(), batchRows)
+		if err != nil {
+			return err
+		}
+		if t.lastDropped = last; count < batchRows {
+			break
+		}
+	}
+	return nil
 }

@@ -11,8 +11,8 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/table"
 )
 
-// round is the table as one round sees it.
-type round struct {
+// pass is the table as one pass sees it.
+type pass struct {
 	conn  *pgx.Conn
 	table *table.Table
 	// sent is an SQL condition.
@@ -22,11 +22,11 @@ type round struct {
 }
 
 // createdSQL keeps the time of creation finite, and makes a row without one never expire.
-func (r round) createdSQL() string {
+func (r pass) createdSQL() string {
 	return "greatest(least(" + r.table.CreatedSQL() + ", '9999-01-01'), 'epoch')"
 }
 
-func (r round) page(ctx context.Context, after key, lastTxID int64, limit int) ([]row, error) {
+func (r pass) page(ctx context.Context, after key, lastTxID int64, limit int) ([]row, error) {
 	t := r.table
 	rows, _ := r.conn.Query(ctx, fmt.Sprintf(
 		"SELECT %[1]s, %[2]s, %[3]s, ctid FROM %[4]s WHERE (%[1]s, %[2]s) > ($1, $2) AND %[1]s <= $3 AND %[5]s ORDER BY %[1]s, %[2]s LIMIT %[6]d",
@@ -38,7 +38,7 @@ func (r round) page(ctx context.Context, after key, lastTxID int64, limit int) (
 
 // remove checks each row again, as an address may by now be another row's, and is one in every partition.
 // IS TRUE keeps the planner from answering that check from the index.
-func (r round) remove(ctx context.Context, addresses []pgtype.TID) (all bool, err error) {
+func (r pass) remove(ctx context.Context, addresses []pgtype.TID) (all bool, err error) {
 	tag, err := r.conn.Exec(ctx, fmt.Sprintf("DELETE FROM %s WHERE ctid = ANY ($1) AND (%s AND %s < $2) IS TRUE",
 		r.table.SQL(), r.sent, r.createdSQL()), addresses, r.cutoff)
 	r.deleted(int(tag.RowsAffected()))
@@ -54,7 +54,7 @@ type inherited struct {
 	restUntil time.Time
 }
 
-func (i *inherited) sweep(ctx context.Context, r round) error {
+func (i *inherited) sweep(ctx context.Context, r pass) error {
 	if i.gone || !i.oldest.Before(r.cutoff) || time.Now().Before(i.restUntil) {
 		return nil
 	}
@@ -75,7 +75,7 @@ func (i *inherited) sweep(ctx context.Context, r round) error {
 	return err
 }
 
-func (r round) removeListed(ctx context.Context) error {
+func (r pass) removeListed(ctx context.Context) error {
 	for {
 		rows, _ := r.conn.Query(ctx, fmt.Sprintf("FETCH %d FROM expired", batchRows))
 		addresses, err := pgx.CollectRows(rows, pgx.RowTo[pgtype.TID])

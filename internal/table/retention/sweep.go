@@ -43,7 +43,7 @@ type sentRows interface {
 	remove(ctx context.Context, addresses []pgtype.TID) (all bool, err error)
 }
 
-// sweeper remembers where the rows are that have yet to expire, so that a round reads little besides what it deletes.
+// sweeper remembers where the rows are that have yet to expire, so that a pass reads little besides what it deletes.
 type sweeper struct {
 	pageRows int
 	// Every row that confirmed sees, at or below frontier, is deleted or lies in a waiting span.
@@ -52,8 +52,8 @@ type sweeper struct {
 	waiting   []span
 }
 
-// sweep deletes rows created before the cutoff. Confirmed must cover the snapshot of the round before.
-// Past the expired rows it reads one page more each round, and so in time finds any that lie behind younger ones.
+// sweep deletes rows created before the cutoff. Confirmed must cover the snapshot of the pass before.
+// Past the expired rows it reads one page more each pass, and so in time finds any that lie behind younger ones.
 func (s *sweeper) sweep(ctx context.Context, rows sentRows, confirmed checkpoint.Snapshot, cutoff time.Time) error {
 	for _, txid := range confirmed.Stragglers(s.confirmed) {
 		if txid < s.frontier.TxID {
@@ -130,7 +130,7 @@ func (s *sweeper) clear(ctx context.Context, rows sentRows, within span, cutoff 
 }
 
 // keep remembers rows that were the first above a key. It tops up a span that ends there,
-// so that a trickle of rows does not leave a span for each round.
+// so that a trickle of rows does not leave a span for each pass.
 func (s *sweeper) keep(rows []row, after key) {
 	oldest := slices.MinFunc(rows, func(a, b row) int { return a.Created.Compare(b.Created) }).Created
 	kept := span{key{rows[0].TxID, rows[0].Seq - 1}, rows[len(rows)-1].key, oldest, len(rows)}

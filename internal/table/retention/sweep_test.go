@@ -63,9 +63,9 @@ func TestSweepDeletesExactlyTheExpiredRows(t *testing.T) {
 	for seed := range uint64(200) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		m, s := &model{confirmed: checkpoint.Snapshot{Xmax: 10}, faults: random}, sweeper{pageRows: 4}
-		const rounds, cutoff = 60, 30
+		const passes, cutoff = 60, 30
 		young := 0
-		for now := range int64(rounds) {
+		for now := range int64(passes) {
 			running := append(slices.Clone(m.confirmed.Running), m.confirmed.Xmax)
 			for range random.IntN(12) {
 				created := now + int64(random.NormFloat64()*15)
@@ -74,9 +74,9 @@ func TestSweepDeletesExactlyTheExpiredRows(t *testing.T) {
 					young++
 				}
 			}
-			running = slices.DeleteFunc(running, func(int64) bool { return now == rounds-1 || random.IntN(3) == 0 })
+			running = slices.DeleteFunc(running, func(int64) bool { return now == passes-1 || random.IntN(3) == 0 })
 			m.confirmed = checkpoint.Snapshot{Xmax: m.confirmed.Xmax + 1, Running: running}
-			_ = s.sweep(t.Context(), m, m.confirmed, time.Unix(now+cutoff-rounds, 0))
+			_ = s.sweep(t.Context(), m, m.confirmed, time.Unix(now+cutoff-passes, 0))
 		}
 		m.faults = nil
 		for range m.seq {
@@ -96,29 +96,29 @@ func TestSweepReadsLittleBesidesWhatItDeletes(t *testing.T) {
 	for i := range int64(rows) {
 		m.insert(i+1, i)
 	}
-	for round := range 50 {
+	for pass := range 50 {
 		m.read = 0
-		cutoff := round * expiring
+		cutoff := pass * expiring
 		if err := s.sweep(t.Context(), m, m.confirmed, time.Unix(int64(cutoff), 0)); err != nil {
 			t.Fatal(err)
 		}
 		if len(m.rows) != rows-cutoff || m.read > expiring+4*page {
-			t.Fatalf("round %d read %d rows and left %d", round, m.read, len(m.rows))
+			t.Fatalf("pass %d read %d rows and left %d", pass, m.read, len(m.rows))
 		}
 	}
 }
 
 func TestSweepRemembersATrickleInFewSpans(t *testing.T) {
-	const rounds, page = 1000, 100
+	const passes, page = 1000, 100
 	m, s := &model{}, sweeper{pageRows: page}
-	for i := range int64(rounds) {
+	for i := range int64(passes) {
 		m.insert(i+1, i)
 		m.confirmed.Xmax = i + 2
 		if err := s.sweep(t.Context(), m, m.confirmed, time.Unix(0, 0)); err != nil {
 			t.Fatal(err)
 		}
 	}
-	if len(s.waiting) > 2*rounds/page {
+	if len(s.waiting) > 2*passes/page {
 		t.Errorf("it remembers %d spans", len(s.waiting))
 	}
 }
