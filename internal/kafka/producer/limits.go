@@ -27,11 +27,11 @@ type Limits struct {
 	lasts  time.Duration
 }
 
-// Forget lets large requests be tried again now.
+// Forget lets large requests be tried again now. A limit that is then learned lasts as long as a first one.
 func (l *Limits) Forget() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.expiry = time.Time{}
+	l.expiry, l.lasts = time.Time{}, 0
 }
 
 func (l *Limits) current(configured int, now time.Time) sizeLimits {

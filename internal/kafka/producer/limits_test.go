@@ -21,3 +21,15 @@ func TestRequestsShrinkAndAreTriedLargeAgainEverLessOften(t *testing.T) {
 		}
 	}
 }
+
+func TestForgettingALimitDoesNotMakeTheNextOneLastLonger(t *testing.T) {
+	var limits Limits
+	now := time.Now()
+	for range 3 {
+		limits.Forget()
+		limits.requestFailed(2<<20, now)
+	}
+	if size := limits.current(8<<20, now.Add(time.Minute+time.Second)).request; size != 8<<20 {
+		t.Errorf("the limit is still %d after a minute", size)
+	}
+}
