@@ -14,8 +14,10 @@ const (
 	// stormLength is how long new faults begin.
 	stormLength = 3 * time.Minute
 	// calmLimit is how long the relay may take to catch up once they have ended. It covers a request that was lost
-	// under the longest timeout. Over a slow link the backlog takes up to slowLimit.
-	calmLimit, slowLimit = 10 * time.Minute, time.Hour
+	// under the longest timeout.
+	calmLimit = 10 * time.Minute
+	// longLimit takes its place over a slow link, and for a large event: the relay remembers a hang-up for up to an hour.
+	longLimit = time.Hour + calmLimit
 	// promptLimit is how long an event may take while nothing is wrong with its own topic.
 	promptLimit = 10 * time.Second
 )
@@ -56,7 +58,7 @@ func runEpisode(seed uint64, delivery string) *history {
 
 	e.startRelays(e.settings)
 	e.storm(dice)
-	if e.history.caughtUp = e.awaitDelivery(); !e.settings.slow {
+	if e.history.caughtUp = e.awaitDelivery(); e.history.caughtUp <= calmLimit && !e.settings.slow {
 		e.checkPromptness(e.writer(dice))
 	}
 	e.crashRelays()
@@ -124,18 +126,14 @@ func (e *episode) storm(d *dice) {
 
 // awaitDelivery checks liveness, and returns how long the relay took.
 func (e *episode) awaitDelivery() time.Duration {
-	limit := calmLimit
-	if e.settings.slow {
-		limit = slowLimit
-	}
 	for began := time.Now(); ; time.Sleep(time.Second) {
 		var owed *entry
 		e.database.with(func() { owed = e.checker.outstanding(e.database.stored) })
-		took := time.Since(began)
-		if owed != nil && took > limit {
-			e.history.violatef("stalled: event %v is still owed after %v without a fault", owed, limit)
-		}
-		if owed == nil || took > limit {
+		switch took := time.Since(began); {
+		case owed == nil:
+			return took
+		case took > longLimit, took > calmLimit && !e.settings.slow && len(owed.value) < largeEvent:
+			e.history.violatef("stalled: event %v is still owed after %v without a fault", owed, took)
 			return took
 		}
 	}

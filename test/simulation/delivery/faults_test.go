@@ -33,6 +33,7 @@ var faults = []fault{
 	{"strict validation", certain(invalidRecord)},
 	{"a low max.message.bytes", strike.lowerMessageLimit},
 	{"a forbidden topic", strike.forbidTopic},
+	{"a refusal of batches that were written", strike.refuseAfterWrite},
 	{"a missing topic", strike.missingTopic},
 	{deletedTopic, strike.remakeTopic},
 	{"metadata that lacks a topic", strike.hideTopic},
@@ -128,6 +129,14 @@ func (s strike) forbidTopic() bool {
 		kinds = append(kinds, kmsg.Metadata)
 	}
 	return s.refuseTopic(kerr.TopicAuthorizationFailed, kinds...)
+}
+
+// refuseAfterWrite leaves batches in doubt, and then has their retries refused.
+func (s strike) refuseAfterWrite() bool {
+	remove := s.network.add(risk{mishap: failedAfterWrite, oneIn: 1})
+	s.last(4 * s.settings.latency)
+	time.AfterFunc(4*s.settings.latency, remove)
+	return pick(s.dice, strike.forbidTopic, strike.lowerMessageLimit, certain(invalidRecord))(s)
 }
 
 // hideTopic is what a broker shows that has just started, or is cut off from the controller.
@@ -333,7 +342,10 @@ func (s strike) lagStandby() bool {
 	return s.last(30*time.Second) && s.settings.synchronous
 }
 
+// askForRetry has the relay forget what it has learned of sizes, so a large event comes with it.
 func (s strike) askForRetry() (found bool) {
+	s.writer(s.dice).commitSized(1, largeEvent, s.topic())
+	s.last(0)
 	s.database.with(func() {
 		s.database.retryAsked++
 		found = len(s.database.parked) > 0

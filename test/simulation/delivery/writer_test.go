@@ -24,6 +24,10 @@ type writer struct {
 }
 
 func (w writer) run(ctx context.Context) {
+	if w.settings.slow {
+		// In one Kafka transaction, these would take longer than its timeout.
+		w.commitSized(60, 16<<10, "audit")
+	}
 	for sleep(ctx, between(w.dice, 0, 4*time.Second)) == nil {
 		w.commit(between(w.dice, 1, 6), usualTopics...)
 	}
@@ -46,6 +50,17 @@ func (w writer) commit(events int, topics ...string) []*entry {
 	return entries
 }
 
+func (w writer) commitSized(events, size int, topic string) {
+	entries := make([]*entry, events)
+	for i := range entries {
+		entries[i] = w.newEntry(topic)
+		entries[i].value = w.value(size)
+	}
+	w.commitEntries(entries...)
+}
+
+func (w writer) value(size int) []byte { return noise[between(w.dice, 0, len(noise)-size):][:size] }
+
 func (w writer) commitEntries(entries ...*entry) {
 	w.database.commit(entries, w.ledger)
 	w.history.notef("%s commits %v", w.database.name, entries)
@@ -64,7 +79,7 @@ func (w writer) newEntry(topic string) *entry {
 	case w.dice.oneIn(12):
 		size = between(w.dice, 1<<10, 16<<10)
 	}
-	e.value = noise[between(w.dice, 0, len(noise)-size):][:size]
+	e.value = w.value(size)
 	if w.settings.badRows {
 		if e.unusable = w.dice.oneIn(300); w.dice.oneIn(100) {
 			e.topic = voidTopic
