@@ -34,7 +34,6 @@ func TestASequenceThatBreaksTheOrderIsNoticed(t *testing.T) {
 		"restarted":              {"ALTER SEQUENCE outbox_seq_seq RESTART", "", "was altered", 2},
 		"set back":               {"SELECT setval('outbox_seq_seq', 1)", "", "was set back", 2},
 		"set back and caught up": {"SELECT setval('outbox_seq_seq', 1)", "", "was set back", 8},
-		"set back and forward":   {"SELECT setval('outbox_seq_seq', 1)", "SELECT setval('outbox_seq_seq', 7, false)", "was set back", 2},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -51,6 +50,21 @@ func TestASequenceThatBreaksTheOrderIsNoticed(t *testing.T) {
 			f.db.Exec("DELETE FROM outbox")
 		})
 	}
+}
+
+func TestASequenceThatIsSetBackAndThenToItsNextValueIsNoticed(t *testing.T) {
+	t.Parallel()
+	f := setupPolling(t)
+	f.track()
+	f.insert(3, "order-1")
+	f.relayAllAndStop()
+	f.insert(3, "order-1")
+	f.db.Exec("SELECT setval('outbox_seq_seq', 1)")
+	f.insert(2, "order-1")
+	f.db.Exec("SELECT setval('outbox_seq_seq', 7, false)")
+	relay := f.launch()
+	relay.WaitLog("stopped at a gap")
+	f.assertStopsUntilRecover(relay, "was set back")
 }
 
 func TestACacheThatAMigrationUndoesAfterTakingALockIsNoticed(t *testing.T) {
