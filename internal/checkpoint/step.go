@@ -204,7 +204,9 @@ func (s *step) recovered(o Recovered) {
 	table := s.setup.Table
 	sameTable := s.Table == table.OID
 	knowsUnsent := sameTable && table.Tracked && s.Phase.UsesSnapshot()
-	if knowsUnsent && gap.Kind == GapRestored {
+	// A dump gives the table a new OID. Its cluster may be a copy with the same system id and other transaction ids.
+	dumped := gap.Kind == GapCopied && s.Layout.Table != table.OID
+	if knowsUnsent && (gap.Kind == GapRestored || dumped) {
 		from := FromSnapshot
 		if o.Backfill {
 			from = FromCheckpoint
@@ -228,7 +230,7 @@ func (s *step) recovered(o Recovered) {
 	}
 
 	// Numbers that are part of the records stay, unless they may collide.
-	altered := gap.Kind != GapCopied && s.SequenceAltered(table) && !table.PublishesSeq
+	altered := s.SequenceAltered(table) && !table.PublishesSeq
 	renumber := knowsUnsent && o.Backfill && (altered || gap.Kind == GapSequenceRewound)
 	if renumber {
 		s.do(Renumber{Unsound: gap.Kind == GapSequenceRewound || s.sawUnfitSequence()})
@@ -251,6 +253,10 @@ func (s *step) recovered(o Recovered) {
 	}
 	if owned && !keep {
 		s.do(DropSlot{Wait: true, Required: true})
+	}
+	if keep {
+		// The write takes a transaction id above that of every writer which the slot may have missed. See began.
+		s.out.Write = Always
 	}
 	s.do(WaiveRemoved{}, begin)
 }
@@ -279,7 +285,10 @@ func (s *step) began(o Began) {
 	}
 	switch o.From {
 	case FromSlot:
-		s.attach(o.LSN, o.Fingerprint)
+		if s.attach(o.LSN, o.Fingerprint); o.Backfill != "" {
+			// A transaction that is still open may have rows which the slot lacks, so the backfill waits for it.
+			s.ScanTo.Snapshot = Snapshot{Xmax: o.Now.Snapshot.Xmax}
+		}
 		if o.Backfill != "" && (former.Phase == Draining || o.Owes == OwesEverything && former.Table != table.OID) {
 			s.Phase = Draining
 		} else if o.Owes == OwesUnfinished && !o.Afresh {
