@@ -18,7 +18,7 @@ PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 .PHONY: help bench build demo test lint torture test-matrix install dist lint-deploy
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-13s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-17s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 build: ## Build the static binary bin/outbox-relay
 	CGO_ENABLED=0 go build -ldflags '-s -w -X main.version=$(VERSION)' -o '$(BINARY)' ./cmd/outbox-relay
@@ -56,6 +56,14 @@ test-audit-memory: ## Measure an audit of ten million events
 
 torture: ## Inject 300 faults over a million events for each profile; takes PROFILE and SEED
 	cd test && go test ./torture -v -count=1 -timeout=2h -parallel=1 -run 'TestTorture/$(if $(PROFILE),^$(PROFILE)$$)' -full -seed=$(or $(SEED),0)
+
+.PHONY: simulate simulate-breaks
+simulate: ## Simulate a million histories of the state machine, and a day of delivery; takes SEED
+	cd test && go test ./simulation/core -v -count=1 -timeout=30m -full $(if $(SEED),-seed=$(SEED))
+	cd test && go test ./simulation/delivery -v -count=1 -timeout=30m -full $(if $(SEED),-seed=$(SEED))
+
+simulate-breaks: ## Break the relay in one place at a time, and have the simulations catch it; takes ONLY
+	cd test && go run ./simulation/breaks -only='$(value ONLY)'
 
 test-matrix: ## Run the end-to-end tests on Postgres 14 and 18 and on Kafka 3.9
 	cd test && POSTGRES_VERSION=14 KAFKA_VERSION=3.9.1 $(TEST) ./e2e

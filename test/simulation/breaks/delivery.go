@@ -1,0 +1,3 @@
+package main
+
+var delivery = layer{"delivery", []string{"-test.run=TestDelivery", "-test.failfast", "-full"}, []change{}}
