@@ -11,7 +11,7 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/postgres/store"
 	"github.com/outbox-relay/outbox-relay/internal/relay/preflight"
 	"github.com/outbox-relay/outbox-relay/internal/replication"
-	"github.com/outbox-relay/outbox-relay/internal/sink/park"
+	"github.com/outbox-relay/outbox-relay/internal/sink/delivery"
 	"github.com/outbox-relay/outbox-relay/internal/table"
 	"github.com/outbox-relay/outbox-relay/internal/telemetry"
 )
@@ -54,7 +54,7 @@ func (d *database) inspect(ctx context.Context, catchUp bool) error {
 		if err := store.Install(ctx, conn); err != nil {
 			return err
 		}
-		return park.CheckMapping(ctx, conn, park.NewMapper(d.cfg, d.table))
+		return delivery.CheckMapping(ctx, conn, d.cfg, d.table)
 	})
 }
 

@@ -101,7 +101,7 @@ func newSink(monitor *producer.Monitor, options Options, parker Parker, term *te
 	s.producer = producer.New(monitor, settings)
 	s.parking.unconfirmed, s.standby = s.producer.First, standby{monitor: monitor, producer: s.producer, replicate: options.Replicate, taken: &s.taken}
 	if term != nil {
-		s.committer = &committer{monitor: monitor, producer: s.producer, results: results, term: term, limits: &options.Limits.transactions}
+		s.committer = &committer{monitor: monitor, producer: s.producer, results: results, parking: s.parking, term: term, limits: &options.Limits.transactions}
 		monitor.Go(s.committer.run)
 	}
 	return s

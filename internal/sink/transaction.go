@@ -19,6 +19,7 @@ type committer struct {
 	monitor  *producer.Monitor
 	producer *producer.Producer
 	results  *results
+	parking  *parking
 	term     *term
 	limits   *transactionLimits
 	// groups has the events that no transaction has taken yet. Those below committed are committed.
@@ -54,7 +55,7 @@ func (c *committer) run(ctx context.Context) error {
 
 // complete delivers the open transaction's events and commits it. Those that were parked meanwhile then count for good.
 func (c *committer) complete(ctx context.Context, events group) error {
-	parking, transaction := c.results.parking, 1+rand.Int64N(math.MaxInt64)
+	parking, transaction := c.parking, 1+rand.Int64N(math.MaxInt64)
 	parking.below, parking.transaction = events.end, transaction
 	err := c.deliver(ctx, events.end)
 	parked := parking.lastUsed == transaction
@@ -80,14 +81,14 @@ func (c *committer) complete(ctx context.Context, events group) error {
 func (c *committer) deliver(ctx context.Context, end uint64) error {
 	c.producer.Push()
 	err := c.monitor.Await(ctx, func() bool {
-		return c.results.markErr != nil || min(c.producer.First(), c.results.parking.refusals.first()) >= end
+		return c.results.markErr != nil || min(c.producer.First(), c.parking.refusals.first()) >= end
 	})
 	return cmp.Or(c.results.markErr, err)
 }
 
 func (c *committer) appendMark(events group) error {
 	value, err := json.Marshal(checkpoint.Mark{
-		Format: checkpoint.MarkFormat, Position: events.position, Transaction: c.results.parking.lastUsed,
+		Format: checkpoint.MarkFormat, Position: events.position, Transaction: c.parking.lastUsed,
 		Writer: c.term.Writer, Parkings: c.term.store.parkings.Load(),
 	})
 	if err == nil {

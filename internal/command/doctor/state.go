@@ -11,7 +11,7 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
 	"github.com/outbox-relay/outbox-relay/internal/postgres/store"
 	"github.com/outbox-relay/outbox-relay/internal/sink"
-	"github.com/outbox-relay/outbox-relay/internal/sink/park"
+	"github.com/outbox-relay/outbox-relay/internal/sink/delivery"
 	"github.com/outbox-relay/outbox-relay/internal/table"
 )
 
@@ -39,7 +39,7 @@ func (d *doctor) checkParked(ctx context.Context) ([]Finding, error) {
 	if !d.installed {
 		return found(Skipped, "needs the schema outbox_relay"), nil
 	}
-	return passedUnless(park.CheckMapping(ctx, d.conn, park.NewMapper(d.cfg, d.table)), "the config gives every parked row a key and a topic")
+	return passedUnless(delivery.CheckMapping(ctx, d.conn, d.cfg, d.table), "the config gives every parked row a key and a topic")
 }
 
 // checkPosition reads the position topic as a new leader would, and fences nobody.

@@ -9,7 +9,7 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/config"
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
 	"github.com/outbox-relay/outbox-relay/internal/postgres/parked"
-	"github.com/outbox-relay/outbox-relay/internal/sink/park"
+	"github.com/outbox-relay/outbox-relay/internal/sink/delivery"
 	"github.com/outbox-relay/outbox-relay/internal/table"
 )
 
@@ -42,7 +42,7 @@ func (a *Admin) Preview(ctx context.Context, position int64) (*parked.Event, err
 	}
 	source := e.Record.Source
 	if t, err := table.Describe(ctx, a.conn, a.cfg); err == nil && source.Shape != nil && e.Pieces.ID == 0 {
-		record, _ := park.NewMapper(a.cfg, t).Map(source)
+		record, _ := delivery.NewMapper(a.cfg, t).Map(source)
 		e.Record = *record
 		e.Record.Source = source
 	}

@@ -12,10 +12,10 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/config"
 	"github.com/outbox-relay/outbox-relay/internal/event"
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
+	"github.com/outbox-relay/outbox-relay/internal/postgres/parked"
 	"github.com/outbox-relay/outbox-relay/internal/postgres/store"
 	"github.com/outbox-relay/outbox-relay/internal/relay/preflight"
 	"github.com/outbox-relay/outbox-relay/internal/replication"
-	"github.com/outbox-relay/outbox-relay/internal/sink/park"
 	"github.com/outbox-relay/outbox-relay/internal/table"
 	"github.com/outbox-relay/outbox-relay/internal/telemetry"
 )
@@ -175,7 +175,7 @@ func (g *gathering) readParked(ctx context.Context) error {
 	if g.row == nil {
 		return nil
 	}
-	summary, err := park.Summarize(ctx, g.db, g.cfg.Name)
+	summary, err := parked.Summarize(ctx, g.db, g.cfg.Name)
 	g.Parked = Parked{Count: summary.Count, Age: g.age(summary.Oldest), ByReason: summary.ByReason}
 	return err
 }

@@ -12,7 +12,6 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/postgres/store"
 	"github.com/outbox-relay/outbox-relay/internal/retry"
 	"github.com/outbox-relay/outbox-relay/internal/sink"
-	"github.com/outbox-relay/outbox-relay/internal/sink/park"
 	"github.com/outbox-relay/outbox-relay/internal/sink/topics"
 	"github.com/outbox-relay/outbox-relay/internal/table"
 	"github.com/outbox-relay/outbox-relay/internal/telemetry"
@@ -85,14 +84,14 @@ func (d *Delivery) Run(ctx context.Context, leader Leader, feed func(context.Con
 }
 
 func (d *Delivery) sinkLeader(leader Leader, terms sink.Terms, table *parked.Table) sink.Leader {
-	mapper := park.NewMapper(d.cfg, leader.Table)
+	mapper := NewMapper(d.cfg, leader.Table)
 	return sink.Leader{
 		Terms: terms, Parked: table, Parking: d.cfg.Parking, MaxRowSize: int64(d.cfg.Source.MaxRowSize), Map: mapper.Map,
 		Remap: func(ctx context.Context) error {
 			if err := table.DropStrayPieces(ctx); err != nil {
 				return err
 			}
-			return mapper.Remap(ctx, table)
+			return mapper.remap(ctx, table)
 		},
 		Stopping: leader.Stopping,
 		Failed: func(err error) {

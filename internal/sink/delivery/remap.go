@@ -1,17 +1,19 @@
-package park
+package delivery
 
 import (
 	"context"
 	"errors"
 
+	"github.com/outbox-relay/outbox-relay/internal/config"
 	"github.com/outbox-relay/outbox-relay/internal/event"
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
 	"github.com/outbox-relay/outbox-relay/internal/postgres/parked"
+	"github.com/outbox-relay/outbox-relay/internal/table"
 )
 
-// Remap works out the topic and key of each row that was parked under another mapping. Call it before anything is
+// remap works out the topic and key of each row that was parked under another mapping. Call it before anything is
 // published or parked: those are the keys that must be held, or later events would overtake the rows.
-func (m *Mapper) Remap(ctx context.Context, t *parked.Table) (err error) {
+func (m *Mapper) remap(ctx context.Context, t *parked.Table) (err error) {
 	if t.Mapping, err = m.fingerprint(); err != nil {
 		return err
 	}
@@ -50,8 +52,9 @@ func unmappable(position int64, why error) error {
 		"or give the event up with `outbox-relay parked discard --position %[1]d`", position, why)
 }
 
-// CheckMapping fails as Remap would for rows whose columns do not give their key, and changes nothing.
-func CheckMapping(ctx context.Context, db postgres.Querier, m *Mapper) error {
+// CheckMapping fails as a new leader would for rows whose columns do not give their key, and changes nothing.
+func CheckMapping(ctx context.Context, db postgres.Querier, cfg *config.Config, t *table.Table) error {
+	m := NewMapper(cfg, t)
 	mapping, err := m.fingerprint()
 	if err != nil {
 		return err
@@ -63,6 +66,3 @@ func CheckMapping(ctx context.Context, db postgres.Querier, m *Mapper) error {
 		return nil
 	})
 }
-
-// Summarize is parked.Summarize.
-var Summarize = parked.Summarize

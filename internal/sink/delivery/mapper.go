@@ -1,5 +1,4 @@
-// Package park maps parked rows as the config and the table are now.
-package park
+package delivery
 
 import (
 	"encoding/json"
