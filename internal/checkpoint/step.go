@@ -239,9 +239,10 @@ func (s *step) recovered(o Recovered) {
 	if !keep {
 		begin.From = s.startWithoutSlot()
 	}
+	unsound := knowsUnsent && (gap.Kind == GapSequenceRewound || s.SequenceAltered(table) || len(s.Layout.Replacements(table.Layout, s.Snapshot)) > 0)
 	switch {
-	case !o.Backfill && sameTable && (keep || gap.Kind != GapRestored):
-		// A backfill that is under way is no part of the loss that the operator accepts.
+	case !o.Backfill && sameTable && !unsound && (keep || gap.Kind != GapRestored):
+		// A backfill that is under way is no part of the loss that the operator accepts, unless its own rows are in doubt.
 		begin.Owes = OwesUnfinished
 	case !o.Backfill:
 	case !knowsUnsent:
@@ -444,7 +445,11 @@ func (s *step) streamed(o Streamed) {
 	}
 }
 
-func (s *step) drained() { s.Phase, s.Gap, s.out.Write = BackfillBeforeStream, Gap{}, Always }
+// drained voids the position in Kafka, which may have passed events that the drain has left in the slot.
+func (s *step) drained() {
+	s.Phase, s.Gap, s.out.Write = BackfillBeforeStream, Gap{}, Always
+	s.newGeneration()
+}
 
 func (s *step) backfilled() {
 	if s.Phase == BackfillBeforeScan {

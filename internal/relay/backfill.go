@@ -62,7 +62,11 @@ func (b *backfiller) run(ctx context.Context, out event.Output) (err error) {
 
 func (b *backfiller) listNow(ctx context.Context) (*table.Listing, error) {
 	state, t := b.checkpoint.get(), b.db.table
-	if _, err := awaitVisible(ctx, b.db, b.checkpoint, state.ScanTo.Snapshot); err != nil {
+	err := retry.WithBackground(ctx, func(ctx context.Context) error {
+		_, err := awaitVisible(ctx, b.db, b.checkpoint, state.ScanTo.Snapshot)
+		return err
+	}, b.db.reportOpenWriters("the backfill", "the backfill sees their rows"))
+	if err != nil {
 		return nil, err
 	}
 	switch {

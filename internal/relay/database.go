@@ -2,6 +2,7 @@ package relay
 
 import (
 	"context"
+	"log/slog"
 
 	"github.com/jackc/pgx/v5"
 
@@ -11,6 +12,7 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/postgres/store"
 	"github.com/outbox-relay/outbox-relay/internal/relay/preflight"
 	"github.com/outbox-relay/outbox-relay/internal/replication"
+	"github.com/outbox-relay/outbox-relay/internal/retry"
 	"github.com/outbox-relay/outbox-relay/internal/sink/delivery"
 	"github.com/outbox-relay/outbox-relay/internal/table"
 	"github.com/outbox-relay/outbox-relay/internal/telemetry"
@@ -96,5 +98,19 @@ func (d *database) closeReader() {
 	if d.reader != nil {
 		d.reader.Close()
 		d.reader = nil
+	}
+}
+
+// reportOpenWriters returns a background task for work that waits for open transactions. It names the oldest once that has taken long.
+func (d *database) reportOpenWriters(work, soThat string) func(context.Context) error {
+	return func(ctx context.Context) error {
+		if retry.Sleep(ctx, currentWithin) == nil {
+			writer, _ := store.Query(ctx, d.session, replication.OldestWriter)
+			slog.Warn(work+" waits for open transactions to end", "oldest", writer)
+			d.metrics.SetWaiting(telemetry.OnSlot, "open transactions to end, so that "+soThat+" (the oldest: "+writer+")")
+			defer d.metrics.SetWaiting(telemetry.OnSlot, "")
+			<-ctx.Done()
+		}
+		return nil
 	}
 }

@@ -24,8 +24,6 @@ const (
 	slotPoll = 50 * time.Millisecond
 	// slotPatience outlasts a former leader's hold on the slot.
 	slotPatience = postgres.EvictAfter + 4*time.Second
-	// slotBlockedAfter is when a slot's creation has taken long enough to name what it waits for.
-	slotBlockedAfter = 3 * time.Second
 )
 
 var errSlotRevoked = errors.New("the slot holds more WAL than source.wal_budget")
@@ -181,7 +179,7 @@ func (m *slotManager) create(ctx context.Context, made func(ctx context.Context,
 		err = retry.WithBackground(waiting, func(ctx context.Context) (err error) {
 			ready.LSN, exported, err = conn.CreateSlot(ctx)
 			return err
-		}, m.reportWait)
+		}, m.db.reportOpenWriters("creating the slot", "its slot can be made"))
 	}
 	if err != nil {
 		conn.Close()
@@ -197,16 +195,4 @@ func (m *slotManager) withdrawClaim(ctx context.Context, failure error) {
 	if slot, err := m.read(ctx); err == nil && (!slot.Exists || postgres.HasCode(failure, pgerrcode.DuplicateObject)) {
 		_ = m.checkpoint.note(ctx, checkpoint.SlotReleased{}) // The next drop does the same.
 	}
-}
-
-// reportWait says what a slot's creation waits for, once that has taken long.
-func (m *slotManager) reportWait(ctx context.Context) error {
-	if retry.Sleep(ctx, slotBlockedAfter) == nil {
-		writer, _ := store.Query(ctx, m.db.session, replication.OldestWriter)
-		slog.Warn("creating the slot waits for open transactions to end", "oldest", writer)
-		m.db.metrics.SetWaiting(telemetry.OnSlot, "open transactions to end, so that its slot can be made (the oldest: "+writer+")")
-		defer m.db.metrics.SetWaiting(telemetry.OnSlot, "")
-		<-ctx.Done()
-	}
-	return nil
 }

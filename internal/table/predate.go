@@ -32,11 +32,14 @@ func (t *Table) UnsentPredateColumn(ctx context.Context, db postgres.Querier, co
 // An earlier LOCK TABLE gets the id without a command, so the rows' own order is checked as well.
 func (t *Table) UnsentPredateSequence(ctx context.Context, db postgres.Querier, confirmed checkpoint.Snapshot, former checkpoint.Sequence) (bool, error) {
 	var below int64
-	var disordered bool
-	err := db.QueryRow(ctx, `SELECT `+t.disorderSQL(confirmed, checkpoint.Snapshot{Xmax: math.MaxInt64})+`, coalesce((SELECT `+writerSQL+` + 1 FROM pg_sequence
-		WHERE seqrelid = $1 AND seqrelid = $2 AND xmax = '0' AND cmin::text = '1'), $3)`, t.Sequence, former.OID, int64(math.MaxInt64)).Scan(&disordered, &below)
-	if err != nil || disordered {
-		return disordered, err
+	err := db.QueryRow(ctx, `SELECT coalesce((SELECT `+writerSQL+` + 1 FROM pg_sequence
+		WHERE seqrelid = $1 AND seqrelid = $2 AND xmax = '0' AND cmin::text = '1'), $3)`, t.Sequence, former.OID, int64(math.MaxInt64)).Scan(&below)
+	if err != nil {
+		return false, fmt.Errorf("look up the sequence of %s: %w", t.Name, err)
 	}
-	return t.mayHaveUnsent(ctx, db, confirmed, below, checkpoint.Everything)
+	predated, err := t.mayHaveUnsent(ctx, db, confirmed, below, checkpoint.Everything)
+	if err == nil && !predated {
+		err = db.QueryRow(ctx, "SELECT "+t.disorderSQL(confirmed, checkpoint.Snapshot{Xmax: math.MaxInt64})).Scan(&predated)
+	}
+	return predated, err
 }

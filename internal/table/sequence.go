@@ -42,9 +42,16 @@ func (t *Table) rewoundSQL(from, to checkpoint.Snapshot, highSeq int64) string {
 		rewound, highSeq, betweenSQL(t.keysSQL(), from, to))
 }
 
-// disorderSQL holds if seq and txid give the rows between two snapshots different orders. Writers that overlap cause that too.
+// disorderSQL holds if seq and txid give a key different orders, among the first rows between two snapshots.
+// Writers that got their transaction ids before they waited for the key's lock can cause that too.
 func (t *Table) disorderSQL(from, to checkpoint.Snapshot) string {
-	return "EXISTS (SELECT FROM (SELECT seq < lag(seq) OVER (ORDER BY txid, seq) AS falls FROM (" + betweenSQL(t.keysSQL(), from, to) + ") keys) steps WHERE falls)"
+	key := "NULL"
+	if _, found := t.Column(t.outbox.Columns.Key); found && t.outbox.KeyMember == "" {
+		key = postgres.Identifier(t.outbox.Columns.Key)
+	}
+	return fmt.Sprintf(`EXISTS (SELECT FROM (SELECT seq < lag(seq) OVER (PARTITION BY key ORDER BY txid, seq) AS falls FROM (
+			SELECT %[1]s::text AS key, %[2]s AS txid, %[3]s AS seq FROM %[4]s WHERE %[2]s >= %[5]d AND NOT %[6]s AND %[7]s ORDER BY 2, 3 LIMIT %[8]d
+		) unsent) steps WHERE falls)`, key, t.TxIDSQL(), t.SeqSQL(), t.SQL(), from.Xmin(), t.SeenSQL(from), t.SeenSQL(to), unsentSample)
 }
 
 // TimesStatements reports whether created_at gives the order of the rows. The time of the statement comes after

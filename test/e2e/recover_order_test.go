@@ -227,3 +227,57 @@ func TestOldRowsThatAnOpenTransactionUpdatesStayLeftOut(t *testing.T) {
 		t.Errorf("%d records, want only the new row", count)
 	}
 }
+
+func TestADrainPassesOverNoneOfTheSuccessorsEvents(t *testing.T) {
+	t.Parallel()
+	f := setup(t)
+	f.config["kafka.delivery"] = "exactly-once"
+	f.db.Exec("CREATE PUBLICATION " + f.name + " FOR ALL TABLES WITH (publish = 'insert')")
+	f.start().Stop()
+	f.db.Exec("CREATE SCHEMA next; CREATE TABLE next.outbox (LIKE outbox INCLUDING DEFAULTS)")
+	early := f.db.Begin()
+	_, err := early.Exec(t.Context(), "SET LOCAL search_path = next")
+	bed.Must(t, err)
+	f.insertIn(early, 2, "order-1")
+	bed.Must(t, early.Commit(t.Context()))
+	f.db.Exec("DELETE FROM next.outbox")
+	f.insert(2, "order-2")
+	f.db.Exec("ALTER TABLE outbox RENAME TO former; ALTER TABLE next.outbox SET SCHEMA public")
+	f.mustRun("recover", "--backfill")
+	f.start()
+	f.assertDelivered()
+}
+
+func TestAcceptingALossGivesUpABackfillWhoseColumnWasReplaced(t *testing.T) {
+	t.Parallel()
+	f := setupPolling(t)
+	f.forget(f.insert(3, "order-1")...)
+	f.mustRun("init", "--track")
+	f.config["source.backfill"] = "all"
+	f.interrupt("backfill IS NOT NULL")
+	f.db.Exec("ALTER TABLE outbox DROP payload; ALTER TABLE outbox ADD payload jsonb")
+	f.mustRun("recover", "--accept-loss")
+	f.insert(1, "order-2")
+	f.start()
+	f.assertDeliveredOnce()
+	if count := f.kafka.Count(f.topic); count != 1 {
+		t.Errorf("%d records, want only the new row", count)
+	}
+}
+
+func TestWritersThatOverlapAfterAHarmlessChangeOfTheSequenceAreNoGap(t *testing.T) {
+	t.Parallel()
+	f := setupPolling(t)
+	f.track()
+	f.insert(1, "order-1")
+	f.relayAllAndStop()
+	f.db.Exec("ALTER SEQUENCE outbox_seq_seq NO MAXVALUE")
+	slow := f.db.Begin()
+	f.insertIn(slow, 1, "order-1")
+	f.insert(1, "order-2")
+	f.insertIn(slow, 1, "order-1")
+	bed.Must(t, slow.Commit(t.Context()))
+	f.db.Exec("SELECT setval('outbox_seq_seq', max(seq) + 1, false) FROM outbox")
+	f.start()
+	f.assertDeliveredOnce()
+}

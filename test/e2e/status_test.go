@@ -124,3 +124,14 @@ func TestStatusPageIsDiscreetAndFrugal(t *testing.T) {
 		return code == http.StatusServiceUnavailable && strings.Contains(body, "cannot read the database")
 	})
 }
+
+func TestStatusNeedsNoRightToReplicate(t *testing.T) {
+	t.Parallel()
+	f := setup(t)
+	f.partition()
+	f.startStreaming()
+	f.insert(2, "order-1")
+	f.awaitSnapshot()
+	f.useGrantedRole()
+	f.mustRun("status")
+}

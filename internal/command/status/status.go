@@ -56,6 +56,8 @@ type gathering struct {
 func Gather(ctx context.Context, db postgres.Querier, cfg *config.Config, server postgres.Server, t *table.Table) (*Report, error) {
 	g := gathering{Report: &Report{Name: cfg.Name, Table: t.Name.String(), Tracked: t.Tracked}, db: db, cfg: cfg, server: server, table: t}
 	g.setup = preflight.Setup(cfg, server, t)
+	// Whether the leader can stream goes by its own role, and shows in what it has stored.
+	g.setup.CannotStream = nil
 	if fault := t.TrackingFault(); fault != nil {
 		g.TrackingFault = fault.Error()
 	}
