@@ -72,7 +72,8 @@ func keyError(key string, fault error) error {
 	return fmt.Errorf("%s %w", key, fault)
 }
 
-const variablePrefix = "OUTBOX_RELAY_"
+// A name that is at most typoEdits from that of a variable is taken for a misspelling.
+const variablePrefix, typoEdits = "OUTBOX_RELAY_", 2
 
 // Typo is an environment variable that sets nothing, and the real one that it resembles.
 type Typo struct{ Name, Meant string }
@@ -103,7 +104,11 @@ func WarnOfTypos() {
 // resembled returns the variable that name misspells or gives without its section, if there is one.
 func resembled(name string, variables []string) string {
 	name = strings.ToUpper(name)
-	if nearest, distance := nearestTo(name, variables); distance <= 2 {
+	// An environment can have thousands of variables, and most are ruled out by their start alone.
+	if levenshtein.ComputeDistance(name[:min(len(name), len(variablePrefix))], variablePrefix) > 2*typoEdits {
+		return ""
+	}
+	if nearest, distance := nearestTo(name, variables); distance <= typoEdits {
 		return nearest
 	}
 	if rest, ok := strings.CutPrefix(name, variablePrefix); ok {
