@@ -7,9 +7,11 @@ package bed
 
 import (
 	"crypto/rand"
+	"fmt"
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
 	"time"
 )
 
@@ -74,8 +76,16 @@ func Name(prefix string) string { return prefix + "_" + strings.ToLower(rand.Tex
 // Service returns the path that scripts/services.sh prints, such as for "kcat" or "postgres", "18".
 func Service(t T, nameAndVersion ...string) string {
 	t.Helper()
-	return strings.TrimSpace(Output(t, exec.Command(filepath.Join(Root(t), "scripts", "services.sh"), nameAndVersion...)))
+	key := fmt.Sprint(nameAndVersion)
+	if path, known := services.Load(key); known {
+		return path.(string)
+	}
+	path := strings.TrimSpace(Output(t, exec.Command(filepath.Join(Root(t), "scripts", "services.sh"), nameAndVersion...)))
+	services.Store(key, path)
+	return path
 }
+
+var services sync.Map
 
 // Output runs a command that must succeed, and returns its standard output.
 func Output(t T, cmd *exec.Cmd) string {

@@ -37,7 +37,7 @@ var postgresDefaults = Settings{
 func StartPostgres(t T, settings Settings) *Postgres {
 	t.Helper()
 	p := newPostgres(t)
-	Output(t, p.command("initdb", "--no-sync", "--auth=trust", "--username=postgres", "--encoding=UTF8", "--locale=C", p.Dir))
+	p.initCluster()
 	p.Configure(postgresDefaults)
 	p.Configure(settings)
 	p.Start()
