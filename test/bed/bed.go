@@ -60,12 +60,14 @@ func Retry(t T, try func() error) {
 }
 
 func poll(limit time.Duration, done func() bool) bool {
-	deadline := time.Now().Add(limit)
+	started := time.Now()
 	for pause := 5 * time.Millisecond; !done(); pause = min(2*pause, 100*time.Millisecond) {
-		if time.Now().After(deadline) {
+		waited := time.Since(started)
+		if waited > limit {
 			return false
 		}
-		time.Sleep(pause)
+		// Each look costs CPU, so a long wait looks less often.
+		time.Sleep(max(pause, min(waited/10, 500*time.Millisecond)))
 	}
 	return true
 }

@@ -24,8 +24,9 @@ type onCluster struct {
 }
 
 // The faults take turns on one cluster, as three brokers are dear.
-func TestKafkaClusterFaults(t *testing.T) {
-	t.Parallel()
+func TestKafkaClusterFaults(t *testing.T) { runEarly(t, testKafkaClusterFaults) }
+
+func testKafkaClusterFaults(t *testing.T) {
 	cluster := startGuardedKafka(t, bed.KafkaOptions{Brokers: 3, Links: 1, Settings: bed.Settings{
 		"auto.create.topics.enable":                "false",
 		"producer.id.expiration.check.interval.ms": "250",

@@ -188,8 +188,9 @@ func TestDoctorLeavesNoTraceInAPooler(t *testing.T) {
 	}
 }
 
-func TestDoctorOnAGuardedKafka(t *testing.T) {
-	t.Parallel()
+func TestDoctorOnAGuardedKafka(t *testing.T) { runEarly(t, testDoctorOnAGuardedKafka) }
+
+func testDoctorOnAGuardedKafka(t *testing.T) {
 	cluster := startGuardedKafka(t, bed.KafkaOptions{Links: 1, Steady: true}, "right")
 	f := setupOn(t, sharedPostgres(), cluster)
 	f.track()

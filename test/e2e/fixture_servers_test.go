@@ -16,6 +16,15 @@ var suite = bed.NewScope()
 
 func TestMain(m *testing.M) { suite.Exit(m.Run()) }
 
+// runEarly takes the place of t.Parallel in a long test, and starts body at once. Parallel tests take their turns
+// in no set order, so a long one could otherwise start last and hold up the whole run.
+func runEarly(t *testing.T, body func(*testing.T)) {
+	var running sync.WaitGroup
+	running.Go(func() { t.Run("early", body) })
+	t.Parallel()
+	running.Wait()
+}
+
 var sharedPostgres = sync.OnceValue(func() *bed.Postgres {
 	return bed.StartPostgres(suite, bed.Settings{
 		"max_connections":       "500",
@@ -26,7 +35,7 @@ var sharedPostgres = sync.OnceValue(func() *bed.Postgres {
 })
 
 var sharedKafka = sync.OnceValue(func() *bed.Kafka {
-	return bed.StartKafka(suite, bed.KafkaOptions{Links: 24, Steady: true, Settings: bed.Settings{"auto.create.topics.enable": "false"}})
+	return bed.StartKafka(suite, bed.KafkaOptions{Links: 32, Steady: true, Settings: bed.Settings{"auto.create.topics.enable": "false"}})
 })
 
 // pollingPostgres allows no logical replication, so a transaction left open on it holds up no test's new slot.

@@ -13,8 +13,9 @@ import (
 	"github.com/outbox-relay/outbox-relay/test/bed"
 )
 
-func TestInboxWaitsForASlowStatement(t *testing.T) {
-	t.Parallel()
+func TestInboxWaitsForASlowStatement(t *testing.T) { runEarly(t, testInboxWaitsForASlowStatement) }
+
+func testInboxWaitsForASlowStatement(t *testing.T) {
 	// The statement's transaction would delay every new slot of the shared server.
 	f := setupPolling(t)
 	f.addInbox()

@@ -7,8 +7,9 @@ import (
 )
 
 // The servers are the test's own, as a gibibyte and a thousand topics would slow every other test.
-func TestMemoryStaysBounded(t *testing.T) {
-	t.Parallel()
+func TestMemoryStaysBounded(t *testing.T) { runEarly(t, testMemoryStaysBounded) }
+
+func testMemoryStaysBounded(t *testing.T) {
 	postgres := bed.StartPostgres(t, nil)
 	cluster := bed.StartKafka(t, bed.KafkaOptions{Steady: true, Settings: bed.Settings{"num.partitions": "1", "message.max.bytes": "11000000"}})
 	for name, c := range map[string]struct{ events, bytes, topics int }{

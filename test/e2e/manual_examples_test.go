@@ -81,8 +81,9 @@ func (r reader) quoted(page, heading, prefix string) string {
 	return found[0]
 }
 
-func TestManualFromTheReadmeToTeardown(t *testing.T) {
-	t.Parallel()
+func TestManualFromTheReadmeToTeardown(t *testing.T) { runEarly(t, testManualFromTheReadmeToTeardown) }
+
+func testManualFromTheReadmeToTeardown(t *testing.T) {
 	// The broker is as new as a reader's: no group has used it, so it has no coordinator for `find --group` yet.
 	r := newReader(t, bed.StartKafka(t, bed.KafkaOptions{Steady: true}))
 	r.db.Exec("DROP TABLE outbox")
