@@ -11,7 +11,7 @@ import (
 // reader gets one value from a row. It returns nil for NULL, and with an error.
 type reader func(row event.Row) ([]byte, error)
 
-// binder builds a Router's readers for one shape of row.
+// binder builds a Mapper's readers for one shape of row.
 type binder struct {
 	*Mapping
 	columns []event.Column
@@ -21,8 +21,8 @@ type binder struct {
 	err error
 }
 
-// Bind returns a Router for rows with these columns. It finds them by name and ignores the others.
-func (m *Mapping) Bind(columns []event.Column) (*Router, error) {
+// Bind returns a Mapper for rows with these columns. It finds them by name and ignores the others.
+func (m *Mapping) Bind(columns []event.Column) (*Mapper, error) {
 	return m.bind(columns, false)
 }
 
@@ -31,19 +31,19 @@ func (m *Mapping) newBinder(columns []event.Column) *binder {
 	return &binder{Mapping: m, columns: columns, scratch: scratch, json: &jsonReader{scratch: scratch}}
 }
 
-// bind makes a Router. If lenient, an optional column that is missing reads as NULL.
-func (m *Mapping) bind(columns []event.Column, lenient bool) (*Router, error) {
+// bind makes a Mapper. If lenient, an optional column that is missing reads as NULL.
+func (m *Mapping) bind(columns []event.Column, lenient bool) (*Mapper, error) {
 	b := m.newBinder(columns)
 	for _, use := range m.uses {
 		if b.index(use.column) < 0 && (!lenient || !use.optional) {
 			return nil, &MissingColumnError{Column: use.column, Setting: use.setting}
 		}
 	}
-	router := b.router()
+	mapper := b.mapper()
 	if b.err != nil {
 		return nil, b.err
 	}
-	return router, nil
+	return mapper, nil
 }
 
 func (b *binder) index(name string) int {

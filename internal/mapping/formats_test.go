@@ -36,9 +36,9 @@ const typicalPayload = `{"id": "order-7", "note": "leave at the \"side\" door", 
 
 func TestSteadyStateDoesNotAllocate(t *testing.T) {
 	for name, change := range mappings {
-		router, row := bind(t, change), values{"payload": "[" + strings.Repeat(typicalPayload+",", 40) + "{}]"}.row()
+		mapper, row := bind(t, change), values{"payload": "[" + strings.Repeat(typicalPayload+",", 40) + "{}]"}.row()
 		route := func() {
-			if _, err := router.Route(row); err != nil {
+			if _, err := mapper.Map(row); err != nil {
 				t.Fatal(err)
 			}
 		}
@@ -53,21 +53,21 @@ func TestSteadyStateDoesNotAllocate(t *testing.T) {
 
 func TestScratchSettlesAtEverySize(t *testing.T) {
 	for size := initialScratch / 2; size < 2*initialScratch; size += 100 {
-		router, row := bind(t, mappings["json"]), values{"payload": strings.Repeat("1", size)}.row()
-		_, _ = router.Route(row)
-		if allocations := testing.AllocsPerRun(5, func() { _, _ = router.Route(row) }); allocations != 0 {
+		mapper, row := bind(t, mappings["json"]), values{"payload": strings.Repeat("1", size)}.row()
+		_, _ = mapper.Map(row)
+		if allocations := testing.AllocsPerRun(5, func() { _, _ = mapper.Map(row) }); allocations != 0 {
 			t.Errorf("%v allocations for a payload of %d bytes", allocations, size)
 		}
 	}
 }
 
-func BenchmarkRoute(b *testing.B) {
+func BenchmarkMap(b *testing.B) {
 	for name, change := range mappings {
 		b.Run(name, func(b *testing.B) {
-			router, row := bind(b, change), values{"payload": typicalPayload}.row()
+			mapper, row := bind(b, change), values{"payload": typicalPayload}.row()
 			b.ReportAllocs()
 			for b.Loop() {
-				_, _ = router.Route(row)
+				_, _ = mapper.Map(row)
 			}
 		})
 	}
@@ -75,8 +75,8 @@ func BenchmarkRoute(b *testing.B) {
 
 func expandText(t testing.TB, format, payload string) []byte {
 	t.Helper()
-	router := bind(t, func(o *Options) { inFormat(format, true)(o); o.Columns.Payload = "meta" })
-	record, err := router.Route(values{"meta": payload}.row())
+	mapper := bind(t, func(o *Options) { inFormat(format, true)(o); o.Columns.Payload = "meta" })
+	record, err := mapper.Map(values{"meta": payload}.row())
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -160,7 +160,7 @@ func FuzzMemberHeaders(f *testing.F) {
 			return
 		}
 		var want map[string]json.RawMessage
-		record, err := bind(t, withMembers).Route(values{"meta": document}.row())
+		record, err := bind(t, withMembers).Map(values{"meta": document}.row())
 		if wantErr := json.Unmarshal([]byte(document), &want); (err == nil) != (wantErr == nil) {
 			t.Fatalf("got %v, where encoding/json gives %v", err, wantErr)
 		}

@@ -16,8 +16,8 @@ func (m *Mapping) FixedTopics() (names []string) {
 	return names
 }
 
-// MayRouteTo reports whether some row could have the topic.
-func (m *Mapping) MayRouteTo(topic string) bool {
+// MayMapTo reports whether some row could have the topic.
+func (m *Mapping) MayMapTo(topic string) bool {
 	return m.topic.template.fits(topic) || m.topic.otherwise != nil && m.topic.otherwise.fits(topic)
 }
 
@@ -32,8 +32,8 @@ func (t template) fits(text string) bool {
 	return regexp.MustCompile("^" + pattern.String() + "$").MatchString(text)
 }
 
-// PayloadRoutes reports whether a record's id, topic, key or partition depends on the payload column.
-func (m *Mapping) PayloadRoutes() bool {
+// NeedsPayloadToPlace reports whether a record's id, topic, key or partition depends on the payload column.
+func (m *Mapping) NeedsPayloadToPlace() bool {
 	columns := m.options.Columns
 	return slices.Contains(append([]string{columns.ID, columns.Key, columns.PartitionKey}, m.topic.inputs...), columns.Payload)
 }

@@ -10,12 +10,12 @@ import (
 )
 
 // BindOlder is Bind for rows that were written before a migration. If missingIsNew, the columns that they lack did not
-// exist yet, and an optional one reads as NULL. Where they make no whole record, the Router fails for each row, but still
+// exist yet, and an optional one reads as NULL. Where they make no whole record, the Mapper fails for each row, but still
 // gives its id, topic and key. BindOlder itself fails only if they hide the key or the topic.
-func (m *Mapping) BindOlder(columns []event.Column, missingIsNew bool) (*Router, error) {
-	router, unusable := m.bind(columns, missingIsNew)
+func (m *Mapping) BindOlder(columns []event.Column, missingIsNew bool) (*Mapper, error) {
+	mapper, unusable := m.bind(columns, missingIsNew)
 	if unusable == nil {
-		return router, nil
+		return mapper, nil
 	}
 	b := m.newBinder(columns)
 	for _, use := range m.uses {
@@ -32,14 +32,14 @@ func (m *Mapping) BindOlder(columns []event.Column, missingIsNew bool) (*Router,
 	}
 	unusable = fmt.Errorf("the row was written to an older shape of the table: %w", unusable)
 	fail := func(event.Row) ([]byte, error) { return nil, unusable }
-	router = &Router{
+	mapper = &Mapper{
 		mapping: m, width: len(columns), scratch: b.scratch, topics: b.topics(), id: b.id(), key: key, typedKey: fail,
 		value: fail, partition: null, partitionKey: null, timestamp: func(event.Row) (time.Time, error) { return time.Time{}, nil },
 	}
 	if b.index(m.options.Columns.ID) < 0 {
-		router.id = fail
+		mapper.id = fail
 	}
-	return router, nil
+	return mapper, nil
 }
 
 const keySetting = "outbox.columns.key"

@@ -35,14 +35,14 @@ func TestBindOlder(t *testing.T) {
 				t.Fatal(err)
 			}
 			i := slices.IndexFunc(testColumns, func(column event.Column) bool { return column.Name == c.lacks })
-			router, err := mapping.BindOlder(slices.Delete(slices.Clone(testColumns), i, i+1), c.missingIsNew)
+			mapper, err := mapping.BindOlder(slices.Delete(slices.Clone(testColumns), i, i+1), c.missingIsNew)
 			if missing, hidden := errors.AsType[*MissingColumnError](err); err != nil {
 				if !hidden || missing.Setting != c.want {
 					t.Fatalf("got %v, want %s", err, c.want)
 				}
 				return
 			}
-			record, err := router.Route(slices.Delete(values{}.row(), i, i+1))
+			record, err := mapper.Map(slices.Delete(values{}.row(), i, i+1))
 			got := "record"
 			if err != nil && strings.Contains(err.Error(), "older shape") {
 				got = "parked"

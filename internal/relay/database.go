@@ -44,7 +44,7 @@ func (d *database) inspect(ctx context.Context, catchUp bool) error {
 		if d.table, err = table.Describe(ctx, conn, d.cfg); err != nil {
 			return err
 		}
-		if _, err = d.table.Router(); err != nil {
+		if _, err = d.table.Mapper(); err != nil {
 			return err
 		}
 		d.metrics.SetTrackingBroken(d.table.TrackingFault() != nil)

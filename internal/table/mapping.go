@@ -21,9 +21,9 @@ func (t *Table) Mapped() []event.Column {
 	return columns
 }
 
-// Router checks the mapping against the table, and binds it to the shape that Mapped gives.
-func (t *Table) Router() (*mapping.Router, error) {
-	router, err := t.mapping.Bind(t.Mapped())
+// Mapper checks the mapping against the table, and binds it to the shape that Mapped gives.
+func (t *Table) Mapper() (*mapping.Mapper, error) {
+	mapper, err := t.mapping.Bind(t.Mapped())
 	if missing, ok := errors.AsType[*mapping.MissingColumnError](err); ok {
 		names := make([]string, len(t.Columns))
 		for i, column := range t.Columns {
@@ -39,12 +39,12 @@ func (t *Table) Router() (*mapping.Router, error) {
 			return nil, event.Mistakef("column %q of %s is generated, and the stream leaves such columns out: map the columns that it is made from", name, t.Name)
 		}
 	}
-	return router, nil
+	return mapper, nil
 }
 
-// Bind returns a router for rows that were written when the table had these columns, and follows a rename by their numbers.
+// Bind returns a mapper for rows that were written when the table had these columns, and follows a rename by their numbers.
 // It fails only if they hide the key or the topic; see mapping.Mapping.BindOlder.
-func (t *Table) Bind(columns []event.Column) (*mapping.Router, error) {
+func (t *Table) Bind(columns []event.Column) (*mapping.Mapper, error) {
 	columns, missingIsNew := slices.Clone(columns), true
 	for i, old := range columns {
 		now, numbered := t.numbered(old.Number)

@@ -156,9 +156,9 @@ func (r *Reader) readLarge(row *Row, body io.Reader, size int, now time.Time) er
 	return nil
 }
 
-// Route makes a row's record with the router of Table.Router, for a caller that parks nothing. With a fault, the record
+// Map makes a row's record with the mapper of Table.Mapper, for a caller that parks nothing. With a fault, the record
 // is incomplete: the row is unusable, or a value that the record needs is above source.max_row_size.
-func (r *Reader) Route(router *mapping.Router, row *Row) (record *event.Record, fault, err error) {
+func (r *Reader) Map(mapper *mapping.Mapper, row *Row) (record *event.Record, fault, err error) {
 	values, overflowed := row.Values, false
 	if row.Large != nil {
 		uses := r.table.Uses(r.columns)
@@ -173,7 +173,7 @@ func (r *Reader) Route(router *mapping.Router, row *Row) (record *event.Record, 
 	for _, i := range r.mapped {
 		r.picked = append(r.picked, values[i])
 	}
-	if record, fault = router.Route(r.picked); overflowed {
+	if record, fault = mapper.Map(r.picked); overflowed {
 		fault = &config.RowSizeError{Size: config.Size(row.Large.Size), Limit: r.limit}
 	}
 	return record, fault, nil

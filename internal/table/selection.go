@@ -21,7 +21,7 @@ func (t *Table) CreatedInSQL(since, until time.Time) string {
 }
 
 // Keys turns keys as a person types them into records' keys. The rows of those keys meet the condition, and others may.
-func (t *Table) Keys(router *mapping.Router, typed ...string) (keys [][]byte, condition string, err error) {
+func (t *Table) Keys(mapper *mapping.Mapper, typed ...string) (keys [][]byte, condition string, err error) {
 	var column Column
 	if t.outbox.KeyMember == "" {
 		column, _ = t.Column(t.outbox.Columns.Key)
@@ -31,7 +31,7 @@ func (t *Table) Keys(router *mapping.Router, typed ...string) (keys [][]byte, co
 		if values[i], err = column.Canonical(typed[i]); err != nil {
 			return nil, "", err
 		}
-		if keys[i], err = router.Key(values[i]); err != nil {
+		if keys[i], err = mapper.Key(values[i]); err != nil {
 			return nil, "", err
 		}
 	}

@@ -24,7 +24,7 @@ type outbox struct {
 	cfg    *config.Config
 	conn   *pgx.Conn
 	table  *table.Table
-	router *mapping.Router
+	mapper *mapping.Mapper
 	// order names the integer column that gives the rows' order, if there is one.
 	order string
 	// checkpoint is nil before the relay's first start. It is read first, so that every event which it counts as
@@ -37,7 +37,7 @@ func (o *outbox) describe(ctx context.Context) (err error) {
 	if o.table, err = table.Describe(ctx, o.conn, o.cfg); err != nil {
 		return err
 	}
-	if o.router, err = o.table.Router(); err != nil {
+	if o.mapper, err = o.table.Mapper(); err != nil {
 		return err
 	}
 	o.order = o.orderColumn()
@@ -101,7 +101,7 @@ func (o *outbox) smallPayloadSQL() string {
 func (o *outbox) columnsSQL() (columns []string) {
 	for _, column := range o.table.Mapped() {
 		sql := postgres.Identifier(column.Name)
-		if column.Name == o.cfg.Outbox.Columns.Payload && !o.cfg.Mapping().PayloadRoutes() {
+		if column.Name == o.cfg.Outbox.Columns.Payload && !o.cfg.Mapping().NeedsPayloadToPlace() {
 			sql = "CASE WHEN " + o.smallPayloadSQL() + " THEN " + sql + " END"
 		}
 		columns = append(columns, sql)
@@ -126,7 +126,7 @@ func (o *outbox) factsSQL() []string {
 
 func (o *outbox) parse(columns, facts [][]byte) row {
 	// An unusable row still has its id, by which it is found among the parked ones.
-	record, _ := o.router.Route(columns)
+	record, _ := o.mapper.Map(columns)
 	r := row{Record: record, rank: int64(binary.BigEndian.Uint64(facts[0]))}
 	if facts[1] != nil {
 		r.created = decode.Time(facts[1])

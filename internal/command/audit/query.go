@@ -36,7 +36,7 @@ func (f *finder) bind() (string, error) {
 		f.id, condition = []byte(id), condition+" AND "+column.MayBeSQL(id)
 	}
 	if f.query.Key != "" {
-		keys, ofKey, err := f.table.Keys(f.router, f.query.Key)
+		keys, ofKey, err := f.table.Keys(f.mapper, f.query.Key)
 		if err != nil {
 			return "", event.Mistakef("--key: %w", err)
 		}
@@ -54,7 +54,7 @@ func (f *finder) wantAllTopics(ctx context.Context) error {
 	names := []string{f.query.Topic}
 	if f.query.Topic == "" {
 		names = slices.DeleteFunc(slices.Sorted(maps.Keys(f.cluster.Topics)), func(name string) bool {
-			return f.cluster.Topics[name].Internal || !f.cfg.Mapping().MayRouteTo(name)
+			return f.cluster.Topics[name].Internal || !f.cfg.Mapping().MayMapTo(name)
 		})
 	}
 	for _, name := range names {

@@ -29,7 +29,7 @@ type doctor struct {
 	server postgres.Server
 	slot   replication.Slot
 	table  *table.Table
-	router *mapping.Router
+	mapper *mapping.Mapper
 	// migration is set if the schema is of an earlier release.
 	migration *store.Migration
 	// installed says that the schema is current. checkpoint is nil before the relay's first start, and if stateErr is set.
@@ -80,7 +80,7 @@ func (d *doctor) checks() []check {
 	connected := needs(nil, "needs a connection to Postgres", func() bool { return d.conn != nil && !d.conn.IsClosed() })
 	streams := slices.Concat(needs(nil, "source.mode is poll", func() bool { return d.cfg.Source.Mode != config.ModePoll }), connected)
 	hasTable := needs(connected, "needs the table", func() bool { return d.table != nil })
-	mapped := needs(hasTable, "needs a mapping that fits the table", func() bool { return d.router != nil })
+	mapped := needs(hasTable, "needs a mapping that fits the table", func() bool { return d.mapper != nil })
 	migrated := needs(nil, "needs the schema to be migrated", func() bool { return d.migration == nil })
 	hasKafka := needs(nil, "needs a connection to Kafka", func() bool { return d.cluster != nil })
 	hasTopics := needs(hasKafka, "needs a topic that exists", func() bool { return len(d.topics) > 0 })

@@ -19,10 +19,10 @@ func (d *doctor) checkTable(ctx context.Context) (problems []Finding, _ error) {
 		return nil, err
 	}
 	d.table = t
-	if router, err := t.Router(); err != nil {
+	if mapper, err := t.Mapper(); err != nil {
 		problems = append(problems, fromError(Failed, err))
 	} else {
-		d.router = router
+		d.mapper = mapper
 	}
 	if err := preflight.CheckMode(d.cfg, streamingServer, t); err != nil {
 		problems = append(problems, fromError(Failed, err))
@@ -57,7 +57,7 @@ func (d *doctor) checkRows(ctx context.Context) ([]Finding, error) {
 	for rows := 1; rows > 0 && err == nil; {
 		rows, err = listing.Next(ctx, func(row *table.Row) error {
 			d.sampled++
-			record, fault, err := reader.Route(d.router, row)
+			record, fault, err := reader.Map(d.mapper, row)
 			if fault != nil {
 				unusable = append(unusable, fault)
 			} else if err == nil {

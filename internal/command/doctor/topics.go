@@ -27,9 +27,9 @@ func (d *doctor) topicNames() []string {
 	mapping := d.cfg.Mapping()
 	names := slices.AppendSeq(mapping.FixedTopics(), maps.Keys(d.largest))
 	// A template that fits any name does not show which topics are the relay's.
-	if !mapping.MayRouteTo("") {
+	if !mapping.MayMapTo("") {
 		for name, info := range d.cluster.Topics {
-			if !info.Internal && mapping.MayRouteTo(name) {
+			if !info.Internal && mapping.MayMapTo(name) {
 				names = append(names, name)
 			}
 		}

@@ -47,7 +47,7 @@ type destination interface {
 
 type job struct {
 	options Options
-	router  *mapping.Router
+	mapper  *mapping.Mapper
 	filter  *filter
 	reader  *table.Reader
 	sent    sent
@@ -71,10 +71,10 @@ func Run(ctx context.Context, cfg *config.Config, options Options) (Result, erro
 		options: options, sent: sent, forgotten: time.Now().Add(-cfg.Inbox.Window),
 		result: Result{DryRun: options.DryRun, Topics: map[string]int64{}},
 	}
-	if j.router, err = sent.table.Router(); err != nil {
+	if j.mapper, err = sent.table.Mapper(); err != nil {
 		return Result{}, err
 	}
-	if j.filter, err = options.bind(cfg, sent.table, j.router); err != nil {
+	if j.filter, err = options.bind(cfg, sent.table, j.mapper); err != nil {
 		return Result{}, err
 	}
 	reader, err := table.OpenReader(ctx, cfg, sent.table)
@@ -112,7 +112,7 @@ func (j *job) deliver(ctx context.Context, cfg *config.Config, listing *table.Li
 	j.result.MissingIDs = j.filter.missing()
 	// A topic that the relay writes to may simply have no event in the selection.
 	j.result.UnknownTopics = slices.DeleteFunc(j.filter.emptyTopics(), func(name string) bool {
-		return cfg.Mapping().MayRouteTo(name) && j.sent.topics.Used(name) > 0
+		return cfg.Mapping().MayMapTo(name) && j.sent.topics.Used(name) > 0
 	})
 	return err
 }
@@ -142,7 +142,7 @@ func (j *job) visit(ctx context.Context, row *table.Row, out destination) error 
 	if j.unreported++; j.unreported == progressRows {
 		j.push(out)
 	}
-	record, unusable, err := j.reader.Route(j.router, row)
+	record, unusable, err := j.reader.Map(j.mapper, row)
 	if err != nil {
 		return err
 	}

@@ -58,7 +58,7 @@ type filter struct {
 	ids map[string]bool
 }
 
-func (s Selection) bind(cfg *config.Config, t *table.Table, router *mapping.Router) (*filter, error) {
+func (s Selection) bind(cfg *config.Config, t *table.Table, mapper *mapping.Mapper) (*filter, error) {
 	f := &filter{keys: map[string]bool{}, topics: map[string]bool{}, ids: map[string]bool{}}
 	for _, topic := range s.Topics {
 		f.topics[topic] = false
@@ -66,7 +66,7 @@ func (s Selection) bind(cfg *config.Config, t *table.Table, router *mapping.Rout
 	if err := f.bindTimes(s, t); err != nil {
 		return nil, err
 	}
-	if err := f.bindKeys(s.Keys, t, router); err != nil {
+	if err := f.bindKeys(s.Keys, t, mapper); err != nil {
 		return nil, err
 	}
 	id, _ := t.Column(cfg.Outbox.Columns.ID)
@@ -91,11 +91,11 @@ func (f *filter) bindTimes(s Selection, t *table.Table) error {
 	return nil
 }
 
-func (f *filter) bindKeys(typed []string, t *table.Table, router *mapping.Router) error {
+func (f *filter) bindKeys(typed []string, t *table.Table, mapper *mapping.Mapper) error {
 	if len(typed) == 0 {
 		return nil
 	}
-	keys, condition, err := t.Keys(router, typed...)
+	keys, condition, err := t.Keys(mapper, typed...)
 	if err != nil {
 		return event.Mistakef("--key: %w", err)
 	}

@@ -100,7 +100,7 @@ func checkMapping(cfg *config.Config, t *table.Table, track bool) error {
 			return nil
 		}
 	}
-	_, err := t.Router()
+	_, err := t.Mapper()
 	return err
 }
 
@@ -131,7 +131,7 @@ func Init(ctx context.Context, cfg *config.Config, options Options) (Outcome, er
 	if err != nil {
 		return Outcome{}, err
 	}
-	_, err = t.Router()
+	_, err = t.Mapper()
 	outcome := Outcome{Table: t.Name.String(), Role: options.Role, Tracked: t.Tracked, Created: before == nil}
 	if fault := t.TrackingFault(); fault != nil {
 		outcome.TrackingFault = fault.Error()

@@ -19,7 +19,7 @@ type Mapper struct {
 	// These belong to the last shape that it saw.
 	shape   *event.Shape
 	uses    []event.Use
-	router  *mapping.Router
+	mapper  *mapping.Mapper
 	bindErr error
 }
 
@@ -35,7 +35,7 @@ func (m *Mapper) Map(row event.SourceRow) (*event.Record, error) {
 	if m.bindErr != nil {
 		return &event.Record{}, m.bindErr
 	}
-	record, err := m.router.Route(row.Values)
+	record, err := m.mapper.Map(row.Values)
 	for i, use := range m.uses[:min(len(m.uses), len(row.Values))] {
 		if use != event.Unused && event.IsOmitted(row.Values[i]) {
 			if err = fmt.Errorf("column %q was too large to keep", row.Shape.Columns[i].Name); use == event.ForOrder {
@@ -48,7 +48,7 @@ func (m *Mapper) Map(row event.SourceRow) (*event.Record, error) {
 
 func (m *Mapper) bind(shape *event.Shape) {
 	m.shape, m.uses = shape, m.table.Uses(shape.Columns)
-	m.router, m.bindErr = m.table.Bind(shape.Columns)
+	m.mapper, m.bindErr = m.table.Bind(shape.Columns)
 	if missing, ok := errors.AsType[*mapping.MissingColumnError](m.bindErr); ok {
 		m.bindErr = fmt.Errorf("the row was written without the column %q that %s names", missing.Column, missing.Setting)
 	}

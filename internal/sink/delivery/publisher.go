@@ -22,19 +22,19 @@ type Publisher struct {
 }
 
 func (p *Publisher) Bind(columns []event.Column) (event.Publish, error) {
-	router, err := p.table.Bind(columns)
+	mapper, err := p.table.Bind(columns)
 	shape := &event.Shape{Columns: columns}
 	return func(ctx context.Context, values event.Row, large *event.LargeRow, origin event.Origin) error {
 		if large != nil {
-			return p.publishLarge(ctx, router, shape, large, origin)
+			return p.publishLarge(ctx, mapper, shape, large, origin)
 		}
-		return p.publish(ctx, router, event.SourceRow{Shape: shape, Values: values}, origin)
+		return p.publish(ctx, mapper, event.SourceRow{Shape: shape, Values: values}, origin)
 	}, err
 }
 
 // publish routes a row and appends its record. An error means that the sink took nothing.
-func (p *Publisher) publish(ctx context.Context, router *mapping.Router, row event.SourceRow, origin event.Origin) error {
-	record, unusable := router.Route(row.Values)
+func (p *Publisher) publish(ctx context.Context, mapper *mapping.Mapper, row event.SourceRow, origin event.Origin) error {
+	record, unusable := mapper.Map(row.Values)
 	record.Source = row
 	if unusable == nil {
 		return p.Append(ctx, record, origin)
@@ -48,7 +48,7 @@ func (p *Publisher) publish(ctx context.Context, router *mapping.Router, row eve
 
 // publishLarge parks a row that is above the limit without holding it in memory, unless only columns that its record
 // does not need make it large. ctx ends only a wait for room.
-func (p *Publisher) publishLarge(ctx context.Context, router *mapping.Router, shape *event.Shape, large *event.LargeRow, origin event.Origin) error {
+func (p *Publisher) publishLarge(ctx context.Context, mapper *mapping.Mapper, shape *event.Shape, large *event.LargeRow, origin event.Origin) error {
 	if p.Covers(origin) {
 		return nil
 	}
@@ -64,10 +64,10 @@ func (p *Publisher) publishLarge(ctx context.Context, router *mapping.Router, sh
 	case err != nil:
 		return fmt.Errorf("park a large row: %w", err)
 	case pieces.ID == 0:
-		return p.publish(ctx, router, event.SourceRow{Shape: shape, Values: row}, origin)
+		return p.publish(ctx, mapper, event.SourceRow{Shape: shape, Values: row}, origin)
 	}
 	// The record is good only for its id, topic and key.
-	record, _ := router.Route(row)
+	record, _ := mapper.Map(row)
 	record.Value, record.Source = nil, event.SourceRow{Shape: shape, Values: row}
 	p.Refuse(event.Refusal{Record: record.Clone(), Committed: origin.Committed, Reason: event.TooLarge, Detail: tooLarge.Error(), Pieces: pieces}, origin)
 	return nil

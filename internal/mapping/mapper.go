@@ -12,8 +12,8 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/mapping/format"
 )
 
-// Router makes records from rows of one shape. It is for one goroutine.
-type Router struct {
+// Mapper makes records from rows of one shape. It is for one goroutine.
+type Mapper struct {
 	mapping *Mapping
 	width   int
 	scratch *scratch
@@ -28,10 +28,10 @@ type Router struct {
 	typedKey reader
 }
 
-func (b *binder) router() *Router {
+func (b *binder) mapper() *Mapper {
 	columns := b.options.Columns
 	key := b.source(columns.Key, b.options.KeyMember, keySetting)
-	r := &Router{
+	m := &Mapper{
 		mapping: b.Mapping, width: len(b.columns), scratch: b.scratch,
 		topics:       b.topics(),
 		id:           b.id(),
@@ -43,8 +43,8 @@ func (b *binder) router() *Router {
 		headers:      b.headers(),
 	}
 	key.read = func(typed event.Row) ([]byte, error) { return typed[0], nil }
-	r.typedKey = b.key(key)
-	return r
+	m.typedKey = b.key(key)
+	return m
 }
 
 func (b *binder) integer(name, setting string) reader {
@@ -83,57 +83,57 @@ func parseMilliseconds(text []byte) (time.Time, error) {
 	return time.UnixMilli(milliseconds).UTC(), err
 }
 
-// Route returns a row's record, which is valid until the next call and may point into the row.
+// Map returns a row's record, which is valid until the next call and may point into the row.
 // For an unusable row it returns an error, which quotes no key or payload, and as much of the record as it could make.
-func (r *Router) Route(row event.Row) (*event.Record, error) {
-	r.scratch.reset()
-	record := &r.record
-	*record = event.Record{Headers: append(record.Headers[:0], event.Header{Name: r.mapping.options.IDHeader})}
-	if len(row) != r.width {
-		return record, fmt.Errorf("the row has %d columns where %d were announced", len(row), r.width)
+func (m *Mapper) Map(row event.Row) (*event.Record, error) {
+	m.scratch.reset()
+	record := &m.record
+	*record = event.Record{Headers: append(record.Headers[:0], event.Header{Name: m.mapping.options.IDHeader})}
+	if len(row) != m.width {
+		return record, fmt.Errorf("the row has %d columns where %d were announced", len(row), m.width)
 	}
 	var idErr, topicErr, keyErr, valueErr, timeErr error
-	record.Headers[0].Value, idErr = r.id(row)
+	record.Headers[0].Value, idErr = m.id(row)
 	if record.ID() == nil && idErr == nil {
-		idErr = fmt.Errorf("column %q is NULL, so the event has no id", r.mapping.options.Columns.ID)
+		idErr = fmt.Errorf("column %q is NULL, so the event has no id", m.mapping.options.Columns.ID)
 	}
-	record.Topic, topicErr = r.topics.find(row)
-	record.Key, keyErr = r.key(row)
-	record.Value, valueErr = r.value(row)
-	record.Timestamp, timeErr = r.timestamp(row)
-	return record, cmp.Or(idErr, topicErr, keyErr, valueErr, timeErr, r.place(row), r.addHeaders(row))
+	record.Topic, topicErr = m.topics.find(row)
+	record.Key, keyErr = m.key(row)
+	record.Value, valueErr = m.value(row)
+	record.Timestamp, timeErr = m.timestamp(row)
+	return record, cmp.Or(idErr, topicErr, keyErr, valueErr, timeErr, m.place(row), m.addHeaders(row))
 }
 
 // Key returns the record key for a key as a person types it: the column's value as psql shows it, or the JSON member's.
-func (r *Router) Key(typed string) ([]byte, error) {
-	if r.mapping.options.Columns.Key == "" {
+func (m *Mapper) Key(typed string) ([]byte, error) {
+	if m.mapping.options.Columns.Key == "" {
 		return nil, errors.New("these records have no key, as outbox.columns.key is none")
 	}
-	key, err := r.typedKey(event.Row{append([]byte{}, typed...)})
+	key, err := m.typedKey(event.Row{append([]byte{}, typed...)})
 	return bytes.Clone(key), err
 }
 
 // place prefers the explicit partition, then the partition key, then the key.
-func (r *Router) place(row event.Row) error {
-	if text, _ := r.partition(row); text != nil {
+func (m *Mapper) place(row event.Row) error {
+	if text, _ := m.partition(row); text != nil {
 		partition, err := strconv.ParseUint(string(text), 10, 31)
 		if err != nil {
-			return fmt.Errorf("column %q is %s, which is not a partition's number", r.mapping.options.Columns.Partition, text)
+			return fmt.Errorf("column %q is %s, which is not a partition's number", m.mapping.options.Columns.Partition, text)
 		}
-		r.record.Placement = event.Placement{Rule: event.Explicit, Value: uint32(partition)}
+		m.record.Placement = event.Placement{Rule: event.Explicit, Value: uint32(partition)}
 		return nil
 	}
-	key, err := r.partitionKey(row)
+	key, err := m.partitionKey(row)
 	if key == nil {
-		key = r.record.Key
+		key = m.record.Key
 	}
-	r.record.Placement = r.mapping.hash.place(key)
+	m.record.Placement = m.mapping.hash.place(key)
 	return err
 }
 
-func (r *Router) addHeaders(row event.Row) error {
-	for _, write := range r.headers {
-		if err := write(&r.record, row); err != nil {
+func (m *Mapper) addHeaders(row event.Row) error {
+	for _, write := range m.headers {
+		if err := write(&m.record, row); err != nil {
 			return err
 		}
 	}

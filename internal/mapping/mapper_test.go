@@ -50,17 +50,17 @@ func compile(change func(*Options)) (*Mapping, error) {
 	return Compile(options, "murmur2")
 }
 
-func bind(t testing.TB, change func(*Options)) *Router {
+func bind(t testing.TB, change func(*Options)) *Mapper {
 	t.Helper()
 	mapping, err := compile(change)
 	if err != nil {
 		t.Fatal(err)
 	}
-	router, err := mapping.Bind(testColumns)
+	mapper, err := mapping.Bind(testColumns)
 	if err != nil {
 		t.Fatal(err)
 	}
-	return router
+	return mapper
 }
 
 func show(value []byte) string {
@@ -128,9 +128,9 @@ func TestRoute(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			router, row := bind(t, c.change), c.row.row()
+			mapper, row := bind(t, c.change), c.row.row()
 			for range 2 {
-				record, err := router.Route(row)
+				record, err := mapper.Map(row)
 				if got := describe(record); err != nil || !strings.Contains(got, c.want) {
 					t.Errorf("got %s, %v; want %s", got, err, c.want)
 				}
@@ -165,7 +165,7 @@ func TestUnusableRowKeepsItsKeyAndShowsNoValue(t *testing.T) {
 		{asCloudEvent, values{"meta": ""}, "outbox.cloudevents.type"},
 	} {
 		c.row = mergeValues(c.row, values{"aggregateid": "private", "payload": `"private"`})
-		record, err := bind(t, c.change).Route(c.row.row())
+		record, err := bind(t, c.change).Map(c.row.row())
 		if err == nil || !strings.Contains(err.Error(), c.want) || strings.Contains(err.Error(), "private") || string(record.Key) != "private" {
 			t.Errorf("got %s, %v; want an error with %q", describe(record), err, c.want)
 		}
@@ -220,21 +220,21 @@ func TestTypedKeyEqualsTheRecords(t *testing.T) {
 		`\x6869`: func(o *Options) { o.Columns.Key = "blob" },
 		"té":     keyMember("Tenant"),
 	} {
-		router := bind(t, change)
-		key, err := router.Key(typed)
-		record, _ := router.Route(values{}.row())
-		if err != nil || !bytes.Equal(key, record.Key) || router.mapping.Place(key) != record.Placement {
+		mapper := bind(t, change)
+		key, err := mapper.Key(typed)
+		record, _ := mapper.Map(values{}.row())
+		if err != nil || !bytes.Equal(key, record.Key) || mapper.mapping.Place(key) != record.Placement {
 			t.Errorf("%s gave %q, %v; the record is %s", typed, key, err, describe(record))
 		}
 	}
 }
 
 func TestTopicCacheIsBounded(t *testing.T) {
-	router := bind(t, nil)
+	mapper := bind(t, nil)
 	for i := range 2*cacheEntries + 1 {
-		record, err := router.Route(values{"aggregatetype": fmt.Sprint(i)}.row())
-		if err != nil || record.Topic != fmt.Sprint("outbox.event.", i) || len(router.topics.cache) > cacheEntries {
-			t.Fatalf("row %d: %s, %v, with %d topics cached", i, record.Topic, err, len(router.topics.cache))
+		record, err := mapper.Map(values{"aggregatetype": fmt.Sprint(i)}.row())
+		if err != nil || record.Topic != fmt.Sprint("outbox.event.", i) || len(mapper.topics.cache) > cacheEntries {
+			t.Fatalf("row %d: %s, %v, with %d topics cached", i, record.Topic, err, len(mapper.topics.cache))
 		}
 	}
 }
