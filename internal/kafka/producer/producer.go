@@ -10,6 +10,7 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"sync"
 	"time"
 
 	"github.com/outbox-relay/outbox-relay/internal/event"
@@ -95,7 +96,7 @@ func assemble(monitor *Monitor, options *Options) *Producer {
 	sender := &sender{
 		options: options, monitor: monitor, topics: topics, records: records, ids: ids,
 		outcomes: outcomes{options, topics, records, ids, trouble},
-		codec:    codecs[options.Compression], active: map[string]bool{}, released: NoOrdinal, enrolled: NoOrdinal,
+		codec:    codecs[options.Compression], work: map[string]*sync.Cond{}, released: NoOrdinal, enrolled: NoOrdinal,
 	}
 	if options.Coordinator != nil {
 		ids.newest, ids.transactional, sender.enrolled = &options.Coordinator.producer, true, 0

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"sync"
 	"testing"
 	"time"
 
@@ -38,7 +39,7 @@ func newRig(coordinator *Coordinator) *rig {
 	options := &Options{BufferSize: 64 << 20, MaxRequestSize: 8 << 20, TopicWait: time.Minute, Limits: &Limits{}, Topics: rigTopics{r}, Listener: rigListener{r}, Coordinator: coordinator}
 	r.Producer = assemble(&Monitor{}, options)
 	// A broker that counts as served gets no goroutine.
-	r.sender.active[leader] = true
+	r.sender.work[leader] = &sync.Cond{}
 	r.refresher = &refresher{options: options, topics: r.topics, records: r.records, ids: r.sender.ids, trouble: r.trouble}
 	return r
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/segmentio/kafka-go/compress"
@@ -33,8 +34,8 @@ type sender struct {
 	ids      *producerIDs
 	outcomes outcomes
 	codec    batch.Codec
-	// active has the brokers that a goroutine is serving.
-	active map[string]bool
+	// work signals the goroutine of each broker.
+	work map[string]*sync.Cond
 	// A batch may go if its records are below both: the caller has released them, and the transaction has their partitions.
 	released, enrolled uint64
 }
@@ -43,16 +44,26 @@ func (s *sender) sendable(q *partitionQueue) bool {
 	return len(q.batches) > 0 && q.leader != "" && !q.inFlight() && !q.blocked && q.topic.placing && q.endOfFirst() <= min(s.released, s.enrolled)
 }
 
-// wake makes sure that a goroutine serves the queue's leader, if the queue has something to send.
+// wake has the queue's leader served, if the queue has something to send.
 func (s *sender) wake(q *partitionQueue) {
-	if addr := q.leader; s.sendable(q) && !s.active[addr] {
-		s.active[addr] = true
+	if !s.sendable(q) {
+		return
+	}
+	if addr := q.leader; s.work[addr] == nil {
+		s.work[addr] = sync.NewCond(s.monitor)
 		s.monitor.Go(func(ctx context.Context) error { return s.serve(ctx, addr) })
 	}
+	s.work[q.leader].Signal()
 }
 
 func (s *sender) serve(ctx context.Context, addr string) error {
-	for batches := s.collect(addr); len(batches) > 0; batches = s.collect(addr) {
+	defer context.AfterFunc(ctx, func() { s.monitor.Do(func() { s.work[addr].Signal() }) })()
+	for ctx.Err() == nil {
+		batches := s.collect(addr)
+		if len(batches) == 0 {
+			s.work[addr].Wait()
+			continue
+		}
 		var response *produce.Response
 		var failure error
 		err := s.monitor.Unlocked(func() error {
@@ -74,7 +85,6 @@ func (s *sender) serve(ctx context.Context, addr string) error {
 		}
 		s.monitor.Broadcast()
 	}
-	delete(s.active, addr)
 	return nil
 }
 
