@@ -17,7 +17,7 @@ const (
 	// under the longest timeout.
 	calmLimit = 10 * time.Minute
 	// longLimit takes its place over a slow link, and for a large event: the relay remembers a hang-up for up to an hour.
-	longLimit = time.Hour + calmLimit
+	longLimit = 2 * time.Hour
 	// promptLimit is how long an event may take while nothing is wrong with its own topic.
 	promptLimit = 10 * time.Second
 )

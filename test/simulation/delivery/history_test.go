@@ -62,7 +62,7 @@ func (h *history) violatef(format string, args ...any) {
 	h.lines, h.violations = append(h.lines, violation), append(h.violations, violation)
 }
 
-// failure returns the history and then the first violations, or nothing if there are none.
+// failure returns the first violation, the history, and the first few violations again, or nothing if there are none.
 func (h *history) failure() string {
 	const shown = 10
 	h.mu.Lock()
@@ -71,6 +71,7 @@ func (h *history) failure() string {
 		return ""
 	}
 	var text strings.Builder
+	text.WriteString(strings.TrimLeft(h.violations[0].String(), " "))
 	for _, l := range h.lines {
 		text.WriteString(l.String())
 	}

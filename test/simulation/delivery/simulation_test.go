@@ -1,8 +1,11 @@
 package delivery
 
 import (
+	"context"
 	"flag"
 	"runtime/debug"
+	"runtime/pprof"
+	"strconv"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -20,7 +23,9 @@ var (
 var deliveries = [2]string{config.AtLeastOnce, config.ExactlyOnce}
 
 func TestDelivery(t *testing.T) {
-	// The heap is small and mostly garbage, so collecting it less often saves a fifth of the time.
+	// The label in a goroutine's traceback gives the seed of an episode that panics or hangs.
+	t.Setenv("GODEBUG", "tracebacklabels=1")
+	// The heap is small and mostly garbage, so it need not be collected often.
 	defer debug.SetGCPercent(debug.SetGCPercent(600))
 	reached, count, events := coverage{}, 0, 0
 	var virtual, slowest time.Duration
@@ -28,9 +33,11 @@ func TestDelivery(t *testing.T) {
 		seed := *firstSeed + uint64(count)
 		delivery := deliveries[seed%2]
 		var h *history
-		synctest.Test(t, func(*testing.T) { h = runEpisode(seed, delivery) })
+		pprof.Do(t.Context(), pprof.Labels("seed", strconv.FormatUint(seed, 10)), func(context.Context) {
+			synctest.Test(t, func(*testing.T) { h = runEpisode(seed, delivery) })
+		})
 		if failure := h.failure(); failure != "" {
-			t.Fatalf("seed %d, %s:\n%s\nRun it again: go test ./simulation/delivery -seed %d -episodes 1 -count 20", seed, delivery, failure, seed)
+			t.Fatalf("seed %d, %s, at second %s\nRun it again: go test ./simulation/delivery -seed %d -episodes 1 -count 20", seed, delivery, failure, seed)
 		}
 		reached.add(delivery, h.reached)
 		virtual, slowest, events = virtual+h.length, max(slowest, h.caughtUp), events+h.events
