@@ -3,7 +3,7 @@ export GOFLAGS += -trimpath
 
 MODULES := $(patsubst %/go.mod,%,$(wildcard ./go.mod */go.mod */*/go.mod))
 # End-to-end tests mostly wait, so far more of them run at once than there are cores.
-PARALLEL ?= 20
+PARALLEL ?= 16
 # Go's test cache cannot see that the relay's binary has changed.
 TEST := go test -race -count=1 -timeout=30m -parallel=$(PARALLEL)
 

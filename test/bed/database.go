@@ -3,6 +3,7 @@ package bed
 import (
 	"context"
 	"fmt"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -35,6 +36,10 @@ type DB struct {
 func (p *Postgres) NewDatabase(t T, options ...string) *DB {
 	t.Helper()
 	name := Name("db")
+	// From Postgres 15, the default writes the new database to the WAL, which every slot of the server must then read.
+	if os.Getenv("POSTGRES_VERSION") != "14" {
+		options = append(options, "STRATEGY FILE_COPY")
+	}
 	Must(t, p.exec("CREATE DATABASE "+name+" TEMPLATE template0 "+strings.Join(options, " ")))
 	t.Cleanup(func() {
 		// Best effort: a server that the test has stopped goes away whole.

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"encoding/json"
+	"slices"
 	"strings"
 	"testing"
 
@@ -54,16 +55,24 @@ func (f *fixture) relayAllAndStop() {
 	relay.Stop()
 }
 
+// binaryFor leaves out the race detector for a command that does its work on one goroutine, as it would cost ten times the CPU.
+func (f *fixture) binaryFor(command string) bed.Binary {
+	if f.binary == bed.RaceBinary(f.t) && slices.Contains([]string{"init", "status", "parked", "teardown"}, command) {
+		return bed.ReleaseBinary(f.t)
+	}
+	return f.binary
+}
+
 // run runs a command to its end.
 func (f *fixture) run(args ...string) bed.Result {
 	f.t.Helper()
-	return f.binary.Run(f.t, f.config, args...)
+	return f.binaryFor(args[0]).Run(f.t, f.config, args...)
 }
 
 // mustRun runs a command that must succeed, and returns its standard output.
 func (f *fixture) mustRun(args ...string) string {
 	f.t.Helper()
-	return f.binary.MustRun(f.t, f.config, args...)
+	return f.binaryFor(args[0]).MustRun(f.t, f.config, args...)
 }
 
 // reportOf runs a command with --json, and decodes what it prints.

@@ -31,6 +31,8 @@ var sharedPostgres = sync.OnceValue(func() *bed.Postgres {
 		"max_replication_slots": "200",
 		"max_wal_senders":       "200",
 		"shared_buffers":        "256MB",
+		// Making or dropping a database forces a checkpoint, after which each changed page would go to the WAL whole.
+		"full_page_writes": "off",
 	})
 })
 

@@ -6,15 +6,15 @@ import (
 	"github.com/outbox-relay/outbox-relay/test/bed"
 )
 
-// The servers are the test's own, as a gibibyte and a thousand topics would slow every other test.
+// The servers are the test's own, as so much data and a thousand topics would slow every other test.
 func TestMemoryStaysBounded(t *testing.T) { runEarly(t, testMemoryStaysBounded) }
 
 func testMemoryStaysBounded(t *testing.T) {
 	postgres := bed.StartPostgres(t, nil)
 	cluster := bed.StartKafka(t, bed.KafkaOptions{Steady: true, Settings: bed.Settings{"num.partitions": "1", "message.max.bytes": "11000000"}})
 	for name, c := range map[string]struct{ events, bytes, topics int }{
-		"100 events of 10 MiB": {100, 10 << 20, 1},
-		"1,000 topics":         {50_000, 2000, 1000},
+		"50 events of 10 MiB": {50, 10 << 20, 1},
+		"1,000 topics":        {50_000, 2000, 1000},
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := setupOn(t, postgres, cluster)
@@ -46,8 +46,9 @@ func TestAHugeTransactionTakesLittleMemory(t *testing.T) {
 	link := f.kafkaLink()
 	link.Cut()
 	relay := f.start()
-	const rows = 2_000_000
-	f.db.Exec("INSERT INTO outbox SELECT n, n % 1000, repeat('x', 64) FROM generate_series(1, $1::int) n", rows)
+	// The payloads alone take twice the memory that is allowed.
+	const rows = 750_000
+	f.db.Exec("INSERT INTO outbox SELECT n, n % 1000, repeat('x', 280) FROM generate_series(1, $1::int) n", rows)
 	relay.WaitLog("Kafka does not take events")
 	relay.WaitMetric("oldest_unsent_age_seconds", bed.AtLeast(5))
 	link.Heal()

@@ -26,6 +26,8 @@ type reader struct {
 func newReader(t *testing.T, cluster *bed.Kafka) reader {
 	t.Helper()
 	r := reader{setupOn(t, bed.StartPostgres(t, nil), cluster), bed.TempDir(t), bed.FreeAddr(t)}
+	// The examples run dozens of commands, all of which other tests run with the race detector.
+	r.binary = bed.ReleaseBinary(t)
 	bed.Must(t, os.Symlink(string(r.binary), filepath.Join(r.dir, "outbox-relay")))
 	for script, class := range map[string]string{
 		"kafka-configs.sh":         "org.apache.kafka.tools.ConfigCommand",

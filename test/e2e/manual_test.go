@@ -78,7 +78,7 @@ func TestManualMatchesTheTree(t *testing.T) {
 // helpPages returns the help of a command and of each one below it, by the words that call it.
 func helpPages(t *testing.T, command string) map[string]string {
 	t.Helper()
-	help := bed.Output(t, bed.RaceBinary(t).Command(append(strings.Fields(command), "--help")...))
+	help := bed.Output(t, bed.ReleaseBinary(t).Command(append(strings.Fields(command), "--help")...))
 	pages := map[string]string{command: help}
 	for _, list := range captures(`(?s)Available Commands:\n(.*?)\n\n`, help) {
 		for _, name := range captures(`(?m)^  (\S+)`, list) {
@@ -178,7 +178,7 @@ func TestManualConfigsLoad(t *testing.T) {
 	// Printing the SQL checks the whole config and calls no server. The variables point nowhere all the same.
 	nowhere := bed.FreeAddr(t)
 	load := func(config string, variables ...string) {
-		cmd := bed.RaceBinary(t).Command("init", "--print", "--config", bed.WriteFile(t, "relay.yaml", config))
+		cmd := bed.ReleaseBinary(t).Command("init", "--print", "--config", bed.WriteFile(t, "relay.yaml", config))
 		cmd.Env = slices.Concat(cmd.Env, variables,
 			[]string{"OUTBOX_RELAY_NAME=orders", "OUTBOX_RELAY_POSTGRES_URL=postgres://app@" + nowhere + "/app", "OUTBOX_RELAY_KAFKA_BROKERS=" + nowhere})
 		bed.Output(t, cmd)

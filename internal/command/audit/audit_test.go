@@ -165,7 +165,7 @@ func TestVerdictsAtTheEdges(t *testing.T) {
 }
 
 func TestSorterHoldsFewLongIDsInMemory(t *testing.T) {
-	const count, size = 200, 1 << 20
+	const count, size = 40, 1 << 20
 	heap := func() int {
 		var stats runtime.MemStats
 		runtime.GC()

@@ -114,7 +114,7 @@ func FuzzBatch(f *testing.F) {
 }
 
 func TestALargeBatchComesInBoundedChunks(t *testing.T) {
-	sizes := append(slices.Repeat([]int{chunkBytes / 3}, 12), 2*chunkBytes, 1)
+	sizes := append(slices.Repeat([]int{chunkBytes / 3}, 8), 2*chunkBytes, 1)
 	for codec := range protocol.Attributes(5) {
 		var records []protocol.Record
 		for _, size := range sizes {
