@@ -37,15 +37,15 @@ const typicalPayload = `{"id": "order-7", "note": "leave at the \"side\" door", 
 func TestSteadyStateDoesNotAllocate(t *testing.T) {
 	for name, change := range mappings {
 		mapper, row := bind(t, change), values{"payload": "[" + strings.Repeat(typicalPayload+",", 40) + "{}]"}.row()
-		route := func() {
+		mapRows := func() {
 			if _, err := mapper.Map(row); err != nil {
 				t.Fatal(err)
 			}
 		}
 		for range 3 {
-			route()
+			mapRows()
 		}
-		if allocations := testing.AllocsPerRun(20, route); allocations != 0 {
+		if allocations := testing.AllocsPerRun(20, mapRows); allocations != 0 {
 			t.Errorf("%s: %v allocations a row", name, allocations)
 		}
 	}

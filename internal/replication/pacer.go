@@ -7,31 +7,23 @@ import (
 )
 
 const (
-	// behindAfter is how late the server must send a transaction for a short wait to cost nothing that matters.
+	// behindAfter is how late the server must send a transaction for the stream to count as behind.
 	behindAfter = 250 * time.Millisecond
-	// nearRoundTrip divides the links that a small receive buffer does not throttle from the rest.
+	// On a link shorter than nearRoundTrip, a small receive buffer does not limit the throughput.
 	nearRoundTrip = 500 * time.Microsecond
-	// largeMessage is an average size from which the send calls no longer matter.
-	largeMessage = 2 << 10
-	// A receive buffer for bufferedMessages fills at once, so that the server queues for most of a pause.
-	bufferedMessages = 320
-	// smallestBuffer must exceed the 64 KiB of a loopback packet.
-	smallestBuffer, largestBuffer = 128 << 10, 512 << 10
+	// smallBuffer fills early in a pause, so that the server queues for the rest. It must exceed a loopback packet of 64 KiB.
+	smallBuffer = 128 << 10
 	// Two clocks drift apart by less than one part in clockDrift.
 	clockDrift = 10_000
 )
 
-// pacer speeds up a stream that is behind. The server makes one send call per row, and as long as each becomes
-// a packet they are most of its work. While it has data that it may not send yet they merge, and it goes twice as fast.
-// A near server is made to queue by pauses in reading (pause.go), and a far one by a tight TCP window (window.go).
-// Large rows get pauses on any link, and so reach Kafka in fewer requests.
+// pacer speeds up a stream that is behind. The walsender makes one write for each row, and sending each as a packet is
+// much of its work. When it cannot send at once, its writes merge into larger packets. So the pacer keeps a short queue
+// at the server: by pausing its reads on a short link (pause.go), and by narrowing the TCP window on a long one (window.go).
 type pacer struct {
-	roundTrip time.Duration
-	behind    bool
-	// messageSize is the average of the last thousand or so.
-	messageSize float64
-	// buffer only grows, since a shrinking one drops packets.
-	buffer int
+	// roundTrip is zero if it is not known.
+	roundTrip      time.Duration
+	behind, shrunk bool
 	// lastSent is by the server's clock.
 	lastSent time.Time
 	// quickest is the shortest time that a message has taken to arrive, plus the difference between the clocks.
@@ -59,7 +51,6 @@ func (p *pacer) saw(message *decode.Message, size int, inTransaction bool) {
 	}
 	p.pauses.saw(p.lastSent, message.Sent, size)
 	p.lastSent = message.Sent
-	p.messageSize += (float64(size) - p.messageSize) / 1024
 }
 
 func (p *pacer) read(count, room int) {
@@ -74,26 +65,18 @@ func (p *pacer) next(now time.Time) pace {
 	switch queued := p.queued(now); {
 	case !p.behind:
 		return pace{window: p.window.open()}
-	case p.roundTrip < nearRoundTrip:
-		return pace{pause: p.pauses.next(now, p.lastSent, queued), buffer: p.growBuffer()}
-	case p.messageSize > largeMessage:
-		return pace{pause: p.pauses.next(now, p.lastSent, queued), window: p.window.open()}
-	default:
+	case p.roundTrip >= nearRoundTrip:
 		return pace{window: p.window.next(now, p.roundTrip, queued)}
+	case p.shrunk || p.roundTrip == 0:
+		// A link of unknown length keeps its buffer, as a small one might limit it.
+		return pace{pause: p.pauses.next(now, p.lastSent, queued)}
+	default:
+		p.shrunk = true
+		return pace{pause: p.pauses.next(now, p.lastSent, queued), buffer: smallBuffer}
 	}
 }
 
-func (p *pacer) growBuffer() int {
-	size := min(max(int(p.messageSize)*bufferedMessages, smallestBuffer), largestBuffer)
-	// A link of unknown length may be one that a small buffer throttles.
-	if size <= p.buffer || p.roundTrip == 0 {
-		return 0
-	}
-	p.buffer = size
-	return size
-}
-
-// queued returns how long the last message stood in queues on its way.
+// queued returns how long the last message waited in socket buffers on its way.
 func (p *pacer) queued(now time.Time) time.Duration {
 	transit := now.Sub(p.lastSent)
 	if p.lookedAt.IsZero() {

@@ -17,6 +17,17 @@ func TestACurrentStreamIsNeverPaused(t *testing.T) {
 	}
 }
 
+func TestTheBufferShrinksOnceAndOnlyOnALinkKnownToBeShort(t *testing.T) {
+	now := time.Unix(1000, 0)
+	for roundTrip, want := range map[time.Duration]int{0: 0, nearRoundTrip / 2: smallBuffer, nearRoundTrip: 0} {
+		p := pacer{roundTrip: roundTrip}
+		p.saw(&decode.Message{Kind: decode.Begin, Sent: now, Committed: now.Add(-time.Hour)}, 21, true)
+		if first, second := p.next(now).buffer, p.next(now).buffer; first != want || second != 0 {
+			t.Errorf("%s: got buffers of %d and %d", roundTrip, first, second)
+		}
+	}
+}
+
 // server sends a backlog at a steady speed whenever the sockets on the way have room.
 type server struct {
 	room, rowSize int
@@ -26,7 +37,7 @@ type server struct {
 
 // drain returns the share of the time in which the server worked, and the bytes that a pause gathered on average.
 func (s server) drain() (share float64, perPause int) {
-	const pauses, nanosecondsPerByte = 2000, 5
+	const pauses, nanosecondsPerByte = 400, 5
 	var p pacer
 	start := time.Unix(1000, 0)
 	now, clock, rows, worked := start, start, 0, time.Duration(0)

@@ -4,15 +4,16 @@ import "time"
 
 const (
 	longestPause = 50 * time.Millisecond
-	// largestFill is most of what a server's socket holds by default.
+	// largestFill is most of the 4 MiB that Linux lets a send buffer grow to by default.
 	largestFill, smallestFill = 3 << 20, 64 << 10
 	// shortRead is less than the server sends at once from a full socket.
 	shortRead = 32 << 10
-	// A message that stood in queues for longer than stillQueued has more behind it, perhaps beyond a proxy.
+	// A message that waited for longer than stillQueued has more behind it, perhaps beyond a proxy, so a pause would not help.
 	stillQueued = 2 * time.Millisecond
 )
 
-// pauses has the reader empty the socket, and then wait for it to fill.
+// pauses has the reader empty the socket, and then wait for as long as the server needs to fill the buffers between them.
+// A fixed pause would leave a server with small buffers idle.
 type pauses struct {
 	emptied bool
 	// fill is how many bytes a pause should gather.
@@ -57,15 +58,15 @@ func (p *pauses) next(now, lastSent time.Time, queued time.Duration) time.Durati
 	return length
 }
 
-// plan returns as long as the server, at its recent rate, takes to send fill.
+// plan returns how long the server takes to send fill, at its recent rate.
 func (p *pauses) plan(busy time.Duration) time.Duration {
 	switch {
 	case busy > time.Second:
-		// What went before says nothing of this backlog, so a short pause takes its measure.
+		// Earlier rates say nothing about this backlog, so a short pause measures it.
 		p.fill, p.recent = largestFill, flow{}
 		return longestPause / 10
 	case p.last.stall > p.last.length/4:
-		// The server had to wait, so the sockets on the way hold less than was thought.
+		// The server was blocked during the pause, so the buffers hold less than fill.
 		p.fill, busy = max(p.fill*3/4, smallestFill), max(busy-p.last.stall, busy/4)
 	default:
 		p.fill = min(p.fill*5/4, largestFill)

@@ -17,7 +17,7 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
 )
 
-// socketBuffer serves TLS, which reads a row at a time. Larger reads pass it by.
+// socketBuffer saves system calls under TLS, which reads one record at a time. Larger reads bypass it.
 const socketBuffer = 128 << 10
 
 // ErrFinished ends a stream that was told to finish.
@@ -83,7 +83,7 @@ func (s *socket) saw(message *decode.Message, size int) {
 func (s *socket) receive(buffer []byte) (int, error) {
 	s.idle()
 	if tcp, ok := s.Conn.(*net.TCPConn); ok {
-		keep(tcp, s.pacer.next(time.Now()))
+		applyPace(tcp, s.pacer.next(time.Now()))
 	}
 	count, err := s.watchdog.Guard(s.readOrFinish, buffer)
 	switch {

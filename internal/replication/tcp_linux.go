@@ -17,8 +17,8 @@ func shortestRoundTrip(conn *net.TCPConn) (shortest time.Duration) {
 	return shortest
 }
 
-// keep follows a pace. Its socket options only save work, so a failure to set one does not matter.
-func keep(conn *net.TCPConn, next pace) {
+// applyPace sets the socket's options and pauses. The options only save work, so a failure to set one does not matter.
+func applyPace(conn *net.TCPConn, next pace) {
 	set := func(level, option, value int) {
 		if value > 0 {
 			control(conn, func(fd int) { _ = unix.SetsockoptInt(fd, level, option, value) })

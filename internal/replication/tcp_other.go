@@ -9,4 +9,4 @@ import (
 
 func shortestRoundTrip(*net.TCPConn) time.Duration { return 0 }
 
-func keep(_ *net.TCPConn, next pace) { time.Sleep(next.pause) }
+func applyPace(_ *net.TCPConn, next pace) { time.Sleep(next.pause) }

@@ -5,14 +5,14 @@ import "time"
 const (
 	firstWindow, smallestWindow, openWindow = 1 << 20, 64 << 10, 1 << 30
 	shortestLook                            = 10 * time.Millisecond
-	// longQueue is always a sign that the window holds the server back. On a short link a round trip is.
+	// A message that waits for longQueue, or for a round trip if that is shorter, shows that the window holds the server back.
 	longQueue = 5 * time.Millisecond
 )
 
 // window keeps a short queue at the server: it widens while every message waits there, and narrows while some do not.
 // Either way the link carries all that the server can make.
 type window struct {
-	// size is zero while the window is the kernel's business.
+	// size is zero while the kernel sizes the window.
 	size int
 
 	// The rest describes the time since size last changed.
@@ -21,7 +21,7 @@ type window struct {
 	shortestQueue time.Duration
 }
 
-// next returns the size to set. That is done before each read, since the kernel overrules it now and then.
+// next returns the size to set. It must be set before each read, since the kernel sometimes overrides it.
 func (w *window) next(now time.Time, roundTrip, queued time.Duration) int {
 	w.shortestQueue = min(w.shortestQueue, queued)
 	size, span := w.size, now.Sub(w.since)
