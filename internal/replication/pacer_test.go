@@ -37,7 +37,7 @@ type server struct {
 
 // drain returns the share of the time in which the server worked, and the bytes that a pause gathered on average.
 func (s server) drain() (share float64, perPause int) {
-	const pauses, nanosecondsPerByte = 400, 5
+	const pauses, nanosecondsPerByte = 2000, 5
 	var p pacer
 	start := time.Unix(1000, 0)
 	now, clock, rows, worked := start, start, 0, time.Duration(0)
