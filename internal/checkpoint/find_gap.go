@@ -16,7 +16,7 @@ var publicationGap = Gap{GapPublication, "the publication or the table's place i
 // findGap returns the zero Gap if nothing can have been skipped. tableFills says that the table has all that the gap leaves out.
 // It fails if the slot cannot be the relay's.
 func (s State) findGap(setup Setup, now Survey) (gap Gap, tableFills bool, err error) {
-	if gap := s.identityGap(setup, now.Snapshot); gap.Exists() {
+	if gap := s.identityGap(setup, now); gap.Exists() {
 		return gap, false, nil
 	}
 	inTable := s.tableGap(setup.Table, now)
@@ -56,15 +56,17 @@ func (s State) GapToRecover(setup Setup, now Survey) (Gap, error) {
 }
 
 // identityGap finds what makes the stored positions meaningless.
-func (s State) identityGap(setup Setup, now Snapshot) Gap {
+func (s State) identityGap(setup Setup, now Survey) Gap {
 	switch {
-	case s.restored(setup, now):
+	case s.restored(setup, now.Snapshot):
 		return Gapf(GapRestored, "the database was restored or upgraded into another cluster, where the stored positions mean nothing")
 	case s.Layout.Copied(setup.Table.Layout):
 		return Gapf(GapCopied, "this database is a copy of the one that relay %s has read so far, which may have had other events since "+
 			"(if the original is still in use, keep this copy away from its topics)", setup.Relay)
 	case s.Table != setup.Table.OID:
 		return Gapf(GapTableReplaced, "%s is not the table that relay %s has read so far, which may have held unsent events", setup.Table.Name, setup.Relay)
+	case s.dumped() && (!s.Phase.UsesSlot() || !now.Slot.IsLocal()):
+		return Gapf(GapRestored, "%s was restored from a dump, so the stored positions may mean nothing here", setup.Table.Name)
 	case s.Gap.Kind.Lasts():
 		return s.Gap
 	default:
@@ -76,6 +78,10 @@ func (s State) identityGap(setup Setup, now Snapshot) Gap {
 func (s State) restored(setup Setup, now Snapshot) bool {
 	return s.SystemID != setup.SystemID || s.Snapshot.Xmax > now.Xmax
 }
+
+// dumped reports whether the checkpoint row has followed its table to a new OID, as it does in a dump. The system id
+// says little then: the dump may be in a copy of its own cluster, whose transaction ids have gone their own way.
+func (s State) dumped() bool { return s.Layout.Table != 0 && s.Layout.Table != s.Table }
 
 // slotGap finds what keeps the slot from giving all events after LSN.
 func (s State) slotGap(slot Slot, fingerprint string) Gap {

@@ -204,9 +204,7 @@ func (s *step) recovered(o Recovered) {
 	table := s.setup.Table
 	sameTable := s.Table == table.OID
 	knowsUnsent := sameTable && table.Tracked && s.Phase.UsesSnapshot()
-	// A dump gives the table a new OID. Its cluster may be a copy with the same system id and other transaction ids.
-	dumped := gap.Kind == GapCopied && s.Layout.Table != table.OID
-	if knowsUnsent && (gap.Kind == GapRestored || dumped) {
+	if knowsUnsent && (gap.Kind == GapRestored || gap.Kind == GapCopied && s.dumped()) {
 		from := FromSnapshot
 		if o.Backfill {
 			from = FromCheckpoint
@@ -277,6 +275,11 @@ func (s *step) relabelled() {
 // began stores what the relay owes from now on. That also ends any gap.
 func (s *step) began(o Began) {
 	former, table := s.State, s.setup.Table
+	// Renumber and Relabel look at the table again, and may have found it changed.
+	if (o.From == FromCheckpoint || o.From == FromSnapshot) && !table.Tracked || o.From == FromCheckpoint && s.Table != table.OID {
+		s.out.Err = ErrTableChanged
+		return
+	}
 	if o.From != FromCheckpoint {
 		s.TableState = TableState{Table: table.OID, Generation: s.Generation, Layout: s.Layout, Backfill: o.Backfill, ScanProgress: FromStart}
 		if former.Describes(s.setup) {
