@@ -25,6 +25,8 @@ var core = layer{"core", []string{"-test.run=TestHistories", "-seed=1", "-histor
 	{"trust another cluster", findGapFile, "s.SystemID != setup.SystemID || ", ""},
 	{"trust transaction ids that went back", findGapFile, " || s.Snapshot.Xmax > now.Xmax", ""},
 	{"trust a copy of the database", findGapFile, "case s.Layout.Copied(setup.Table.Layout):", "case false:"},
+	{"trust a table that was restored in place", findGapFile, "case s.dumped() && (", "case false && ("},
+	{"keep the transaction ids of a dump", stepFile, " || gap.Kind == GapCopied && s.dumped()", ""},
 	{"trust another table", findGapFile, "case s.Table != setup.Table.OID:", "case false:"},
 	{"miss a slot that is gone", findGapFile, "case !slot.Exists:", "case false:"},
 	{"miss a slot that is ahead", findGapFile, "case slot.Confirmed > s.LSN:", "case false:"},

@@ -60,6 +60,7 @@ var faults = []*verb{
 	{"drop-partition", keys, 3, func(w *world, key int) {
 		if w.db.Table.Kind == pg.Partitioned {
 			w.judge.allow(checkpoint.GapRowsRemoved)
+			w.droppingPartition(key)
 			w.db.DropPartition(key)
 			w.rowsRemoved()
 		}
@@ -85,7 +86,16 @@ var faults = []*verb{
 		w.db.Clone()
 		w.historyChanged()
 	}},
-	{"restore-dump", []string{"new-cluster", "busy-cluster", "busier-cluster", "same-cluster", "old-copy-of-cluster"}, 1, (*world).restoreDump},
+	{"upgrade", nil, 1, func(w *world, _ int) {
+		if w.mayDump() {
+			w.judge.allow(checkpoint.GapRestored)
+			w.crash()
+			w.dumping()
+			w.db.Upgrade()
+			w.historyChanged()
+		}
+	}},
+	{"restore-dump", []string{"new-cluster", "busy-cluster", "busier-cluster", "same-cluster", "old-copy-of-cluster", "old-copy-of-database"}, 1, (*world).restoreDump},
 }
 
 // strangersSlot has somebody else take the slot's name. While the relay has a claim on that, nothing tells a pgoutput slot from its own.
@@ -133,13 +143,20 @@ func (w *world) useSpare(how int) {
 	w.historyChanged()
 }
 
-// restoreDump moves the data to a cluster whose transaction ids are far behind, about the same, or ahead.
-func (w *world) restoreDump(target int) {
+func (w *world) restoreDump(choice int) {
 	if !w.mayDump() {
 		return
 	}
-	w.judge.allow(checkpoint.GapRestored, checkpoint.GapCopied)
+	into := []pg.Target{
+		{Ahead: -600}, {Ahead: -5}, {Ahead: 200}, {SameSystemID: true},
+		{SameSystemID: true, Ahead: -600}, {SameSystemID: true, SameDatabase: true, Ahead: -600},
+	}[choice]
 	w.crash()
-	w.db.RestoreDump([]int64{-600, -5, 200, 0, -600}[target], target >= 3)
+	w.dumping()
+	w.db.RestoreDump(into)
 	w.historyChanged()
+	if w.judge.allow(checkpoint.GapRestored); into.SameSystemID && w.db.Stored().Snapshot.Xmax <= w.db.Snapshot().Xmax+100 {
+		// Unless its transaction ids are far behind, the dump may pass for a copy.
+		w.judge.allow(checkpoint.GapCopied)
+	}
 }

@@ -14,7 +14,7 @@ var themes = [][]*verb{
 	named("mode", "strangers-slot", "rename-relay", "advance-slot"),
 	named("table", "publication", "drop-slot"),
 	named("spare", "park"),
-	named("track", "clone", "restore-dump"),
+	named("track", "clone", "restore-dump", "upgrade"),
 }
 
 func named(names ...string) (found []*verb) {

@@ -29,6 +29,10 @@ type judge struct {
 
 func (j *judge) allow(kinds ...checkpoint.GapKind) { j.causes = append(j.causes, kinds...) }
 
+func (j *judge) hasCause(kinds ...checkpoint.GapKind) bool {
+	return slices.ContainsFunc(kinds, func(kind checkpoint.GapKind) bool { return slices.Contains(j.causes, kind) })
+}
+
 func (j *judge) safe() pg.Events {
 	safe := j.inKafka
 	for _, id := range j.world.db.Parked {
@@ -66,12 +70,9 @@ func (j *judge) arriving(r record) {
 func (j *judge) written(id int) { j.inKafka |= pg.Event(id) }
 
 // storing judges a State that is about to replace the stored one.
-func (j *judge) storing(t *term, observation checkpoint.Observation, next *checkpoint.State) {
+func (j *judge) storing(next *checkpoint.State) {
 	if former := j.world.db.Stored(); next.Gap.Exists() && next.Gap != former.Gap {
 		j.reported(next.Gap, former)
-	}
-	if _, relabelled := observation.(checkpoint.Relabelled); relabelled {
-		j.deciding(t)
 	}
 	if j.world.db.Stored().Layout.Table == 0 {
 		j.world.firstLook()
@@ -89,7 +90,8 @@ func (j *judge) stored(observation checkpoint.Observation) {
 	if slot := &w.db.Slot; slot.Lookalike && !state.SlotOwned {
 		slot.Lookalike, slot.Strangers = false, true
 	}
-	if state.Gap.Exists() || state.SystemID != w.db.SystemID || j.owed() == 0 {
+	// A row at a gap vouches for nothing, and recover begins at one.
+	if _, atGap := observation.(checkpoint.Recovered); atGap || state.Gap.Exists() || state.SystemID != w.db.SystemID || j.owed() == 0 {
 		return
 	}
 	streams := state.Phase == checkpoint.Streaming || state.Phase == checkpoint.StreamingTracked
@@ -118,16 +120,18 @@ func (j *judge) acknowledging(lsn event.LSN) {
 	}
 }
 
-func (j *judge) dropping(t *term) {
+func (j *judge) dropping(t *term, forBudget bool) {
 	db := j.world.db
 	if db.Slot.Strangers {
 		violated("trespassed: the relay drops a slot that is not its own")
 	}
-	if inSlot, _ := db.InSlot(0); t.recovery != nil && db.Stored().Phase.UsesSlot() && j.owed()&inSlot != 0 {
-		violated("lost: recover drops a slot that can still give events %v", list(j.owed()&inSlot))
+	if inSlot, _ := db.InSlot(0); t.recovery != nil && db.Stored().Phase.UsesSlot() && !forBudget {
+		if lost := j.owed() & inSlot & t.recovery.inSlot; lost != 0 {
+			violated("lost: recover drops a slot that can still give events %v", list(lost))
+		}
 	}
-	if t.recovery != nil {
-		// If recover is interrupted now, this is what shows of the gap.
+	// A recover may be interrupted here, and the poller may just now be switching to a slot that is over its budget.
+	if t.recovery != nil || forBudget {
 		j.allow(checkpoint.GapSlotGone)
 	}
 }
@@ -135,7 +139,7 @@ func (j *judge) dropping(t *term) {
 // reported judges a gap at which the relay stops, or which recover names.
 func (j *judge) reported(gap checkpoint.Gap, state *checkpoint.State) {
 	j.world.reach.add("gap", string(gap.Kind))
-	if !slices.Contains(j.causes, gap.Kind) {
+	if !j.hasCause(gap.Kind) {
 		violated("alarmed: a gap of the kind %s has no cause", gap.Kind)
 	}
 	ofSlot := func(kind checkpoint.GapKind) bool { return slices.Contains(slotGaps, kind) }
@@ -152,15 +156,13 @@ var slotGaps = []checkpoint.GapKind{
 // outstanding says what keeps the relay from being up to date, or nothing.
 func (j *judge) outstanding() string {
 	w, db := j.world, j.world.db
-	state, t, rewound := db.Stored(), w.term, slices.Contains(j.causes, checkpoint.GapSequenceRewound)
+	state, t := db.Stored(), w.term
 	switch {
 	case j.owed() != 0, len(db.Parked) > 0:
 		return "events are not delivered"
 	case t == nil || t.sink == nil || t.stopping || t.recovery != nil || state.Gap.Exists() || state.Backfill != "" || !t.table.Same(db.Table):
 		return "the relay is not at work"
-	case t.setup.Table.Tracked && db.Select(func(r *pg.Row) bool {
-		return !r.Restored && (!state.Snapshot.Sees(r.TxID) || r.Seq > state.HighSeq && !rewound)
-	}) != 0:
+	case t.setup.Table.Tracked && db.Kept()&^db.Deletable()&^w.mayStay() != 0:
 		return "the triggers keep sent rows"
 	case w.config.mode == checkpoint.ModePoll || t.setup.CannotStream != nil:
 		if db.Slot.Exists && !db.Slot.Strangers || state.Phase != checkpoint.Scanning {

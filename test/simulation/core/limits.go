@@ -16,8 +16,8 @@ func (w *world) nowhere() pg.Events {
 
 // beginning excuses what a first start leaves out by the user's choice: what lies before a slot that it takes over,
 // or the rows from before the start that the backfill settings do not pick (how-it-works.md, "The first start").
-func (j *judge) beginning(t *term, began checkpoint.Began, before pg.Events) {
-	w, stored := j.world, j.world.db.Stored()
+func (w *world) beginning(t *term, began checkpoint.Began, before pg.Events) {
+	stored := w.db.Stored()
 	w.excused.repeat |= w.db.Written()
 	if !stored.Phase.UsesSnapshot() || stored.Table != w.db.Table.OID {
 		// No relay has known the sequence so far.
@@ -25,7 +25,8 @@ func (j *judge) beginning(t *term, began checkpoint.Began, before pg.Events) {
 	}
 	switch {
 	case t.recovery != nil:
-		j.deciding(t)
+		w.deciding(t)
+		w.brokenDuringRecover(t.recovery, began)
 	case began.Adopt:
 		inSlot, _ := w.db.InSlot(0)
 		w.excused.loss |= w.db.Written() &^ inSlot &^ w.stillToCommit() &^ w.backfillOwes()
@@ -34,6 +35,8 @@ func (j *judge) beginning(t *term, began checkpoint.Began, before pg.Events) {
 		w.excused.loss |= before&^w.db.Rows(w.conditions[w.config.backfill]) | w.db.Committed()&^w.db.Kept()
 	}
 }
+
+func (w *world) visible() pg.Events { return w.db.Select(w.conditions[checkpoint.Everything]) }
 
 // backfillOwes returns the rows of the backfill that is under way.
 func (w *world) backfillOwes() pg.Events {
@@ -48,27 +51,28 @@ func (w *world) stillToCommit() pg.Events {
 }
 
 // deciding excuses what recover goes past. --backfill gives up only what exists nowhere, and publishes rows as they are now.
-// --accept-loss also gives up what only the table has, unless a backfill owes that (commands.md, "recover").
-func (j *judge) deciding(t *term) {
+// --accept-loss also gives up what only the table has, unless a backfill owes that and its rows are not in doubt (commands.md, "recover").
+func (w *world) deciding(t *term) {
 	if t.recovery == nil {
 		return
 	}
-	w, stored := j.world, j.world.db.Stored()
+	stored := w.db.Stored()
 	w.excused.repeat |= w.db.Written()
 	w.excused.alteration |= w.db.Written()
 	inSlot, _ := w.db.InSlot(0)
 	if !stored.Phase.UsesSlot() || w.db.Slot.Strangers {
 		inSlot = 0
 	}
+	inDoubt := stored.Phase.UsesSnapshot() && w.judge.hasCause(checkpoint.GapSequenceAltered, checkpoint.GapSequenceRewound, checkpoint.GapColumnReplaced)
 	lost := w.db.Written() &^ inSlot &^ w.stillToCommit()
 	switch {
 	case t.recovery.backfill:
 		lost &^= w.db.Kept()
-	case stored.Describes(t.setup):
+	case stored.Describes(t.setup) && stored.Layout.Table == stored.Table && !inDoubt:
 		lost &^= w.backfillOwes()
 	}
 	w.excused.loss |= lost
-	if stored.Layout.Table != w.db.Table.OID {
+	if stored.Layout.Table != w.db.Table.OID || stored.SystemID != w.db.SystemID {
 		// A dump keeps nothing that shows a change of the sequence.
 		w.excused.numbering |= w.db.Written()
 	}
@@ -82,6 +86,14 @@ func (j *judge) deciding(t *term) {
 // at the table (guarantees.md, "Its limits").
 func (w *world) unlogged(id int) { w.excused.overtaking |= pg.Event(id) }
 
+// brokenDuringRecover excuses a row that is left out of the slot while recover runs, if its transaction is still open.
+// recover takes the slot as it finds it, so the cause of a gap must be removed first (runbook.md).
+func (w *world) brokenDuringRecover(recovery *decision, began checkpoint.Began) {
+	if inSlot, _ := w.db.InSlot(0); began.From == checkpoint.FromSlot {
+		w.excused.loss |= w.db.Written() &^ recovery.before &^ w.visible() &^ inSlot &^ w.stillToCommit()
+	}
+}
+
 // rowsRemoved excuses rows that leave a table with no guard while only a backfill could send them
 // (how-it-works.md, "The first start", and tables.md, "Backfilling a plain table").
 func (w *world) rowsRemoved() {
@@ -90,14 +102,25 @@ func (w *world) rowsRemoved() {
 	}
 }
 
+// droppingPartition excuses the rows that have no receipt, unless they are on their way through the slot
+// (tables.md, "Partitioned tables").
+func (w *world) droppingPartition(key int) {
+	rows := w.db.Kept() & w.db.Rows(func(r *pg.Row) bool { return r.Key == key && !r.HasReceipt })
+	if inSlot, _ := w.db.InSlot(0); w.db.Stored().Phase.UsesSlot() {
+		rows &^= inSlot | w.stillToCommit()
+	}
+	w.excused.loss |= rows
+}
+
 // phaseChanged excuses repeats at a switch between streaming and polling (guarantees.md, "Exactly-once"),
-// and rows that were deleted before a plain table had its slot.
+// and the rows that a plain table's slot lacks as the relay attaches it, if they are deleted or not yet committed.
 func (w *world) phaseChanged(from, to checkpoint.Phase) {
 	if from.UsesSlot() != to.UsesSlot() && from != checkpoint.AwaitingSlot {
 		w.excused.repeat |= w.db.Written()
 	}
 	if from == checkpoint.AwaitingSlot && to.UsesSlot() {
-		w.excused.loss |= w.nowhere()
+		inSlot, _ := w.db.InSlot(0)
+		w.excused.loss |= w.db.Written() &^ w.visible() &^ inSlot &^ w.stillToCommit()
 		w.db.Slot.Strangers = false
 	}
 }
@@ -107,7 +130,18 @@ func (w *world) historyChanged() { w.excused.repeat |= w.db.Written() }
 
 // mayDump rules out a dump of a restored database before recover has finished there. Its rows then carry
 // the transaction ids of two clusters, and the relay cannot always tell the sent ones from the others.
-func (w *world) mayDump() bool { return w.db.Stored().Layout.Table == w.db.Stored().Table }
+func (w *world) mayDump() bool {
+	stored := w.db.Stored()
+	return stored.Phase == checkpoint.New || stored.Layout.Table == stored.Table && stored.SystemID == w.db.SystemID
+}
+
+// dumping excuses the rows of a backfill that accepted losses have carried over to a tracked table, if the database is
+// dumped before that ends. The relay made its condition of transaction ids, which a dump does not keep.
+func (w *world) dumping() {
+	if stored := w.db.Stored(); stored.Phase == checkpoint.BackfillBeforeScan && stored.Backfill != checkpoint.Everything && stored.Backfill != firstKey {
+		w.excused.loss |= w.db.Rows(w.conditions[stored.Backfill])
+	}
+}
 
 // sentBy notes the events that another source may bring again: those of a backfill that does not meet its slot exactly,
 // and the last of a stream that the relay has left.
@@ -146,4 +180,11 @@ func (w *world) mayBeOvertaken(r record) pg.Events {
 		events |= misnumbered | w.nowhere() | w.db.Rows(func(row *pg.Row) bool { return row.Deleted })
 	}
 	return events
+}
+
+// mayStay returns the sent rows that the triggers may keep for a while: those whose txid is of another cluster,
+// and any whose seq can be above the sequence's since that was changed.
+func (w *world) mayStay() pg.Events {
+	stored, changed := w.db.Stored(), w.judge.hasCause(checkpoint.GapSequenceRewound, checkpoint.GapSequenceAltered)
+	return w.db.Rows(func(r *pg.Row) bool { return r.Restored && r.TxID > 1 || changed && r.Seq > stored.HighSeq })
 }

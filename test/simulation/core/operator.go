@@ -12,11 +12,16 @@ import (
 const patience = 400
 
 // decision is a run of recover, with --backfill or with --accept-loss.
-type decision struct{ backfill bool }
+type decision struct {
+	backfill bool
+	// before has the rows that were written before it, and inSlot those that the slot could give then.
+	before, inSlot pg.Events
+}
 
 func (w *world) recover(backfill bool) {
 	w.crash()
-	w.term = newTerm(w, &decision{backfill})
+	inSlot, _ := w.db.InSlot(0)
+	w.term = newTerm(w, &decision{backfill, w.db.Written(), inSlot})
 }
 
 // settle ends the faults, and has the operator follow the relay's advice until all is delivered.

@@ -30,7 +30,7 @@ func (t *term) dropSlot(on *task, required bool) {
 			case held:
 				return nil
 			}
-			t.world.judge.dropping(t)
+			t.world.judge.dropping(t, on == &t.watch)
 			t.db.Slot = pg.Slot{}
 		}
 		on.next(func() error { return t.note(checkpoint.SlotReleased{}) })

@@ -89,11 +89,13 @@ func (t *term) renumber() {
 	if t.state.Phase == checkpoint.BackfillBeforeScan {
 		confirmed = t.state.ScanTo.Snapshot
 	}
+	t.world.deciding(t)
 	t.db.Renumber(confirmed)
 	t.work.next(t.inspect, t.load)
 }
 
 func (t *term) relabel() error {
+	t.world.deciding(t)
 	t.state = t.db.Load()
 	t.db.Relabel(t.state.Frontier)
 	t.work.next(t.inspect, t.load)
@@ -107,7 +109,7 @@ func (t *term) begin(begin checkpoint.Begin) {
 		before = t.db.Committed()
 		return t.locate(&began)
 	}, func() error {
-		t.world.judge.beginning(t, began, before)
+		t.world.beginning(t, began, before)
 		return t.note(began)
 	})
 }

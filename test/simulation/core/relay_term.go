@@ -46,7 +46,7 @@ func newTerm(w *world, recovery *decision) *term {
 func (t *term) observe(on *task, observation checkpoint.Observation) error {
 	transition := checkpoint.Step(t.state, t.setup, observation)
 	if transition.Write != checkpoint.NoWrite {
-		t.world.judge.storing(t, observation, &transition.State)
+		t.world.judge.storing(&transition.State)
 		if err := t.db.Save(&transition); err != nil {
 			t.world.reach.add("refused-write", reflect.TypeOf(observation).Name())
 			return err
@@ -128,7 +128,7 @@ func (t *term) perform(on *task, action checkpoint.Action) error {
 	case checkpoint.ProbeSlot:
 		t.probe(action.Recovered)
 	case checkpoint.WaiveRemoved:
-		t.world.judge.deciding(t)
+		t.world.deciding(t)
 		t.db.WaiveRemoved()
 	case checkpoint.Renumber:
 		t.renumber()

@@ -37,18 +37,39 @@ func (db *Database) Clone() {
 	db.ddl()
 }
 
-// RestoreDump moves the data to a new database, in a cluster whose transaction ids are so many ahead of this one's, or behind.
-func (db *Database) RestoreDump(ahead int64, sameSystem bool) {
+// Upgrade is pg_upgrade. The new cluster has the OIDs and the transaction ids of the old one, and no slot.
+func (db *Database) Upgrade() {
+	db.SystemID, db.Timeline = int64(db.machine.newOID()), 1
+	db.rebuild(db.Table.OID, db.Table.sequence.OID)
+}
+
+// Target is a database that a dump is restored into.
+type Target struct {
+	// Ahead is how far its transaction ids are ahead of the original's.
+	Ahead                      int64
+	SameSystemID, SameDatabase bool
+}
+
+// RestoreDump moves the data to a server that has no slot.
+func (db *Database) RestoreDump(into Target) {
 	db.Restart()
-	former := db.Table.OID
-	if !sameSystem {
+	if !into.SameSystemID {
 		db.SystemID = int64(db.machine.newOID())
 	}
-	db.OID, db.Timeline, db.lastXID = db.machine.newOID(), 1, max(db.lastXID+ahead, 3)
-	db.wal, db.Inserted, db.Slot = nil, 1000, Slot{}
-	xid, t := db.ddl(), &db.Table
-	if t.OID, t.toast = db.machine.newOID(), db.machine.newOID(); t.Kind != Plain {
-		t.triggers, t.sequence.OID, t.sequence.Xmin = db.machine.newOID(), db.machine.newOID(), uint32(xid)
+	if !into.SameDatabase {
+		db.OID = db.machine.newOID()
+	}
+	db.Timeline, db.lastXID, db.Inserted = 1, max(db.lastXID+into.Ahead, 3), 1000
+	db.rebuild(db.machine.newOID(), db.machine.newOID())
+}
+
+// rebuild makes the catalog anew, with these OIDs.
+func (db *Database) rebuild(table, sequence uint32) {
+	db.Restart()
+	db.wal, db.Slot = nil, Slot{}
+	xid, t, former := db.ddl(), &db.Table, db.Table.OID
+	if t.OID, t.toast = table, db.machine.newOID(); t.Kind != Plain {
+		t.triggers, t.sequence.OID, t.sequence.Xmin = db.machine.newOID(), sequence, uint32(xid)
 	}
 	// The checkpoint row and the publication name the table, so they get its new OID.
 	if db.stored.Table == former {

@@ -82,13 +82,18 @@ func (db *Database) nextSeq(tx *transaction) int64 {
 	return tx.cached
 }
 
-// Delete deletes those of the rows that a query sees and that the triggers let go, and returns them.
-func (db *Database) Delete(rows Events) Events {
+// Deletable returns the rows that a query sees and that the triggers let go.
+func (db *Database) Deletable() Events {
 	s := &db.stored
 	sent := func(r *Row) bool {
 		return s.Table == r.Table && s.SystemID == db.SystemID && s.Backfill == "" && r.Seq <= s.HighSeq && s.Snapshot.Sees(r.TxID)
 	}
-	rows &= db.Select(func(r *Row) bool { return !db.Table.Guards() || sent(r) })
+	return db.Select(func(r *Row) bool { return !db.Table.Guards() || sent(r) })
+}
+
+// Delete deletes those of the rows that it can, and returns them.
+func (db *Database) Delete(rows Events) Events {
+	rows &= db.Deletable()
 	db.remove(rows)
 	return rows
 }
