@@ -48,6 +48,10 @@ func (r *results) Rejected(record *event.Record, entry batch.Entry, why producer
 	}
 }
 
+func (r *results) Withdraw(record *event.Record, entry batch.Entry) bool {
+	return record.Topic != r.positionTopic && r.parking.Withdraw(record, entry)
+}
+
 func (r *results) Confirmed(topic string, entries []batch.Entry) {
 	if topic == r.positionTopic {
 		return

@@ -56,7 +56,8 @@ func (l *Limits) forget(request int64) {
 // Sink takes events from one goroutine. Any may call Confirmed, Oldest, WaitingFor, Repartition and AwaitStandby.
 type Sink struct {
 	// sent is how far earlier terms have come.
-	sent event.Position
+	sent          event.Position
+	positionTopic string
 
 	// monitor guards all below.
 	monitor  *producer.Monitor
@@ -85,7 +86,7 @@ func run(ctx context.Context, options Options, parker Parker, term *term, use fu
 func newSink(monitor *producer.Monitor, options Options, parker Parker, term *term) *Sink {
 	monitor.Lock()
 	defer monitor.Unlock()
-	s := &Sink{monitor: monitor, parking: &parking{monitor: monitor, parker: parker, refusals: newRefusals(), below: producer.NoOrdinal}}
+	s := &Sink{positionTopic: options.Kafka.PositionTopic, monitor: monitor, parking: &parking{monitor: monitor, parker: parker, refusals: newRefusals(), below: producer.NoOrdinal}}
 	results := &results{parking: s.parking, observer: cmp.Or[Observer](options.Observer, unobserved{})}
 	kafka := options.Kafka
 	settings := producer.Options{
@@ -93,7 +94,12 @@ func newSink(monitor *producer.Monitor, options Options, parker Parker, term *te
 		TopicWait: options.TopicWait, Limits: &options.Limits.requests, Topics: options.Topics, Listener: results, Permitted: options.Leased,
 	}
 	if kafka.CreateTopics {
-		settings.NewTopic = func(name string) broker.NewTopic { return broker.EventTopic(kafka, name) }
+		settings.NewTopic = func(name string) broker.NewTopic {
+			if name == kafka.PositionTopic {
+				return broker.PositionTopic(kafka)
+			}
+			return broker.EventTopic(kafka, name)
+		}
 	}
 	if term != nil {
 		s.sent, s.parking.below, settings.Coordinator, results.positionTopic = term.Sent, 0, term.coordinator, term.Topic
@@ -121,7 +127,9 @@ func (s *Sink) Append(ctx context.Context, record *event.Record, origin event.Or
 	if err := s.awaitRoom(ctx); err != nil {
 		return err
 	}
-	if entry := s.take(record, origin); !s.parking.Withdraw(record, entry) {
+	if entry := s.take(record, origin); record.Topic == s.positionTopic {
+		s.parking.refuse(record, entry, producer.Rejection{Reason: event.InvalidRecord, Detail: "its topic is kafka.position_topic, which takes no events: choose another"})
+	} else if !s.parking.Withdraw(record, entry) {
 		s.producer.Append(record, entry)
 	}
 	return nil

@@ -37,9 +37,11 @@ func (s *standby) release() {
 	}
 }
 
+// run ends once no standby is awaited, so that it costs nothing on a server without one.
 func (s *standby) run(ctx context.Context) error {
+	defer func() { s.running = false }()
 	for {
-		if err := s.monitor.Await(ctx, s.producer.CloseUnreleased); err != nil {
+		if err := s.monitor.Await(ctx, func() bool { return !s.awaited || s.producer.CloseUnreleased() }); err != nil || !s.awaited {
 			return err
 		}
 		taken := *s.taken

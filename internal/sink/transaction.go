@@ -39,7 +39,7 @@ func (c *committer) run(ctx context.Context) error {
 			return err
 		}
 		c.commitTimes = c.producer.CommitTimes()
-		if err := c.producer.Begin(ctx, events.end); err != nil {
+		if err := c.producer.Begin(ctx, events.end); err != nil || c.results.markErr != nil {
 			return cmp.Or(c.results.markErr, err)
 		}
 		began := time.Now()

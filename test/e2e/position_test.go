@@ -1,10 +1,14 @@
 package e2e
 
 import (
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
+
 	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
 
 	"github.com/outbox-relay/outbox-relay/test/bed"
 )
@@ -202,4 +206,35 @@ func TestSwitchingDeliveryAndBackKeepsAnEventThatWasJustParked(t *testing.T) {
 	f.kafka.CreateTopic(f.topic+"_late", 1, nil)
 	f.start()
 	f.kafka.Await(f.topic+"_late", 1)
+}
+
+func TestADeletedPositionTopicComesBackCompacted(t *testing.T) {
+	t.Parallel()
+	f := setup(t)
+	f.config["kafka.delivery"], f.config["kafka.position_topic"], f.config["kafka.topic_partitions"] = "exactly-once", f.name, 4
+	f.startStreaming()
+	_, err := f.kafka.Admin.DeleteTopic(t.Context(), f.name)
+	bed.Must(t, err)
+	f.insert(1, orderKeys(6)...)
+	f.assertDeliveredOnce()
+	configs, err := f.kafka.Admin.DescribeTopicConfigs(t.Context(), f.name)
+	bed.Must(t, err)
+	if !slices.ContainsFunc(configs[0].Configs, func(c kadm.Config) bool { return c.Key == "cleanup.policy" && c.MaybeValue() == "compact" }) {
+		t.Error("the position topic is not compacted")
+	}
+}
+
+func TestNoEventGoesToThePositionTopic(t *testing.T) {
+	t.Parallel()
+	f := setup(t)
+	f.track()
+	f.config["kafka.delivery"], f.config["kafka.position_topic"] = "exactly-once", f.name
+	f.insert(1, "order-1")
+	f.relayAllAndStop()
+	if result := f.run("replay", "--all", "--to-topic", f.name); result.Code == 0 || !strings.Contains(result.Stdout+result.Stderr, "kafka.position_topic") {
+		t.Errorf("replay: %+v", result)
+	}
+	f.start()
+	f.insert(1, "order-1")
+	f.assertDeliveredOnce()
 }

@@ -31,7 +31,7 @@ type Options struct {
 	Limits   *Limits
 	Topics   Topics
 	Listener Listener
-	// Coordinator is nil for a producer without transactions.
+	// Coordinator is nil for a producer without transactions. Each of those writes to the topic that is named like its id.
 	Coordinator *Coordinator
 	// Permitted, unless nil, is asked just before a request is written. While it says no, records wait.
 	Permitted func() bool
@@ -100,6 +100,7 @@ func assemble(monitor *Monitor, options *Options) *Producer {
 	}
 	if options.Coordinator != nil {
 		ids.newest, ids.transactional, sender.enrolled = &options.Coordinator.producer, true, 0
+		topics.essential = topics.get(options.Coordinator.id)
 	}
 	return &Producer{options, monitor, topics, records, sender, trouble}
 }
@@ -107,8 +108,9 @@ func assemble(monitor *Monitor, options *Options) *Producer {
 // Append copies a record into the buffer, where it may wait for Push. Ordinals must not fall within a topic.
 func (p *Producer) Append(record *event.Record, entry batch.Entry) {
 	if filled := p.records.place(p.topics.get(record.Topic), record, entry); filled != nil {
-		p.sender.wake(filled)
-		p.monitor.Broadcast()
+		if p.sender.wake(filled); p.sender.released != NoOrdinal {
+			p.monitor.Broadcast()
+		}
 	}
 }
 

@@ -67,6 +67,8 @@ type topicSet struct {
 	// wait is how long a topic may refuse records, unless waiting holdsUpOthers, as in a transaction or a full buffer.
 	wait          time.Duration
 	holdsUpOthers func() bool
+	// No transaction can commit without the essential topic, so the wait for it is never cut short.
+	essential *topic
 }
 
 func newTopicSet(wait time.Duration, holdsUpOthers func() bool) *topicSet {
@@ -136,7 +138,7 @@ func (s *topicSet) waitedOut(t *topic, why *Rejection, now time.Time) bool {
 	}
 	why.WaitEnds = end
 	// A broker that has many topics to create takes them in turn.
-	mayAppear := t.creating || min(now.Sub(t.refusedSince), now.Sub(s.appeared)) < topicGrace
+	mayAppear := t.creating || t == s.essential || min(now.Sub(t.refusedSince), now.Sub(s.appeared)) < topicGrace
 	return s.holdsUpOthers() && !mayAppear
 }
 
