@@ -89,7 +89,11 @@ func TestInboxCountsALossInAPartitionThatItNeverSaw(t *testing.T) {
 		record.Partition = 1
 	}
 	producer := f.cluster.Connect(t, kgo.RecordPartitioner(kgo.ManualPartitioner()))
-	bed.Retry(t, func() error { return producer.ProduceSync(t.Context(), records...).FirstErr() })
+	bed.Retry(t, func() error {
+		// The producer may have been told of the topic before the broker knew its new partition.
+		producer.ForceMetadataRefresh()
+		return producer.ProduceSync(t.Context(), records...).FirstErr()
+	})
 	f.deleteRecordsBefore(1, 4)
 	copier := f.startInbox()
 	f.assertCopied(13)

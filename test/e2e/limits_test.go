@@ -52,6 +52,9 @@ func TestAHugeTransactionTakesLittleMemory(t *testing.T) {
 	relay.WaitLog("Kafka does not take events")
 	relay.WaitMetric("oldest_unsent_age_seconds", bed.AtLeast(5))
 	link.Heal()
+	for tenth := 1; tenth <= 10; tenth++ {
+		relay.WaitMetric("events_published_total", bed.AtLeast(float64(rows*tenth/10)))
+	}
 	relay.WaitMetric("events_published_total", bed.Is(rows))
 	peak := relay.PeakRSS() >> 20
 	t.Logf("peak memory: %d MiB", peak)
