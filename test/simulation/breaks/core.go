@@ -36,7 +36,7 @@ var core = layer{"core", []string{"-test.run=TestHistories", "-seed=1", "-histor
 	{"miss a replaced column", findGapFile, "case len(now.ColumnsPredated) > 0:", "case false:"},
 	{"miss an altered sequence", findGapFile, "case s.SequenceAltered(table) && now.SequencePredated:", "case false:"},
 	{"let a partitioned table fill a gap", findGapFile, "s.TrackingHolds(table) && !table.Partitioned", "s.TrackingHolds(table)"},
-	{"drop a stranger's slot", "internal/checkpoint/state.go", "s.Slot == name && (s.SlotOwned || s.Phase.UsesSlot())", "s.Slot == name"},
+	{"drop a stranger's slot in mode poll", "internal/checkpoint/state.go", "(s.SlotOwned || ", "(s.SlotOwned || s.Phase == Scanning && s.Fallback == Fallback{} || "},
 
 	// The position in Kafka.
 	{"keep the generation for the next scan", stepFile, "s.ScanTo = o.To\n\t\ts.newGeneration()", "s.ScanTo = o.To"},

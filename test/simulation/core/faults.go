@@ -84,6 +84,7 @@ var faults = []*verb{
 		w.judge.allow(checkpoint.GapCopied)
 		w.crash()
 		w.db.Clone()
+		w.awaitsDecision = w.db.Stored().Layout.Database != 0
 		w.historyChanged()
 	}},
 	{"upgrade", nil, 1, func(w *world, _ int) {
@@ -131,7 +132,8 @@ func (w *world) changePublication(change int) {
 // useSpare copies the disk, or moves the relay to the spare. The server that it leaves becomes the spare, so it can come back.
 func (w *world) useSpare(how int) {
 	if how == 0 || w.spare.db == nil {
-		w.spare = server{w.db.Copy(), w.excused}
+		w.spare = w.server
+		w.spare.db = w.db.Copy()
 		return
 	}
 	w.crash()

@@ -51,6 +51,9 @@ func (j *judge) arriving(r record) {
 	if row.ID == 0 || row.Commit == 0 {
 		violated("invented: event %d was never committed", r.id)
 	}
+	if w.awaitsDecision {
+		violated("copied: a clone of the database publishes event %d, and no operator has decided that", r.id)
+	}
 	if j.safe().Has(r.id) {
 		if w.config.exactlyOnce && !w.mayRepeat(r) {
 			violated("repeated: event %d, with exactly-once delivery", r.id)

@@ -6,11 +6,15 @@ import (
 )
 
 // excuses are the events of which the manual promises less. Only this file adds to them.
-type excuses struct{ loss, repeat, alteration, overtaking, numbering pg.Events }
+type excuses struct {
+	loss, repeat, alteration, overtaking, numbering pg.Events
+	// unguarded says that the checkpoint row has taken triggers for on that were off.
+	unguarded bool
+}
 
 // nowhere returns the committed events that neither the table nor the slot can give.
 func (w *world) nowhere() pg.Events {
-	inSlot, _ := w.db.InSlot(0)
+	inSlot, _ := w.db.InSlot(w.db.Stored().LSN)
 	return w.db.Committed() &^ w.db.Kept() &^ inSlot
 }
 
@@ -57,6 +61,7 @@ func (w *world) deciding(t *term) {
 		return
 	}
 	stored := w.db.Stored()
+	w.awaitsDecision = false
 	w.excused.repeat |= w.db.Written()
 	w.excused.alteration |= w.db.Written()
 	inSlot, _ := w.db.InSlot(0)
@@ -100,6 +105,15 @@ func (w *world) rowsRemoved() {
 	if phase := w.db.Stored().Phase; phase == checkpoint.AwaitingSlot || phase == checkpoint.Draining || phase == checkpoint.BackfillBeforeStream {
 		w.excused.loss |= w.nowhere()
 	}
+	if w.excused.unguarded && !w.db.Table.Guards() {
+		w.excused.loss |= w.db.Committed() &^ w.db.Kept()
+	}
+}
+
+// trustingTriggers notes triggers that were switched off between a term's look at the table and its first write.
+// Only the watcher notices that, a second later, and the rows that are deleted meanwhile can be overtaken.
+func (w *world) trustingTriggers(t *term) {
+	w.excused.unguarded = w.excused.unguarded || t.setup.Table.Tracked && !w.db.Table.Guards()
 }
 
 // droppingPartition excuses the rows that have no receipt, unless they are on their way through the slot

@@ -51,7 +51,9 @@ func (t *term) observe(on *task, observation checkpoint.Observation) error {
 			t.world.reach.add("refused-write", reflect.TypeOf(observation).Name())
 			return err
 		}
-		t.writes++
+		if t.writes++; transition.TrustTriggers {
+			t.world.trustingTriggers(t)
+		}
 		t.world.judge.stored(observation)
 	}
 	t.world.observed(t.state.Phase, observation, &transition)

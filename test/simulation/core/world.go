@@ -22,6 +22,8 @@ type config struct {
 type server struct {
 	db      *pg.Database
 	excused excuses
+	// awaitsDecision is set for a clone of a relay's database, until recover has run there.
+	awaitsDecision bool
 }
 
 type world struct {
