@@ -30,7 +30,7 @@ func (w *world) beginning(t *term, began checkpoint.Began, before pg.Events) {
 	switch {
 	case t.recovery != nil:
 		w.deciding(t)
-		w.brokenDuringRecover(t.recovery, began)
+		w.brokenDuringRecover(t, began)
 	case began.Adopt:
 		inSlot, _ := w.db.InSlot(0)
 		w.excused.loss |= w.db.Written() &^ inSlot &^ w.stillToCommit() &^ w.backfillOwes()
@@ -91,11 +91,16 @@ func (w *world) deciding(t *term) {
 // at the table (guarantees.md, "Its limits").
 func (w *world) unlogged(id int) { w.excused.overtaking |= pg.Event(id) }
 
-// brokenDuringRecover excuses a row that is left out of the slot while recover runs, if its transaction is still open.
-// recover takes the slot as it finds it, so the cause of a gap must be removed first (runbook.md).
-func (w *world) brokenDuringRecover(recovery *decision, began checkpoint.Began) {
-	if inSlot, _ := w.db.InSlot(0); began.From == checkpoint.FromSlot {
-		w.excused.loss |= w.db.Written() &^ recovery.before &^ w.visible() &^ inSlot &^ w.stillToCommit()
+// brokenDuringRecover excuses a row that is left out of the slot while recover runs, if its transaction is still open,
+// and the order among tables that are replaced meanwhile. The cause of a gap must be removed first (runbook.md).
+func (w *world) brokenDuringRecover(t *term, began checkpoint.Began) {
+	if began.From != checkpoint.FromSlot {
+		return
+	}
+	inSlot, _ := w.db.InSlot(0)
+	w.excused.loss |= w.db.Written() &^ t.recovery.before &^ w.visible() &^ inSlot &^ w.stillToCommit()
+	if t.table.OID != w.db.Table.OID {
+		w.excused.overtaking |= w.db.Written() &^ w.db.Kept()
 	}
 }
 
