@@ -26,7 +26,7 @@ func (s State) findGap(setup Setup, now Survey) (gap Gap, tableFills bool, err e
 	if err := now.Slot.CheckKind(); err != nil {
 		return Gap{}, false, err
 	}
-	gap = s.slotGap(now.Slot, now.Fingerprint)
+	gap = s.SlotGap(now.Slot, now.Fingerprint)
 	if !gap.Exists() && s.Layout.MayHaveBeenUnlogged(setup.Table.Layout) {
 		gap = Gapf(GapUnlogged, "%s or a partition of it was rewritten as by SET UNLOGGED and SET LOGGED, between which the stream leaves rows out "+
 			"(pg_repack and SET ACCESS METHOD look the same, and after them --accept-loss loses nothing)", setup.Table.Name)
@@ -83,8 +83,8 @@ func (s State) restored(setup Setup, now Snapshot) bool {
 // says little then: the dump may be in a copy of its own cluster, whose transaction ids have gone their own way.
 func (s State) dumped() bool { return s.Layout.Table != 0 && s.Layout.Table != s.Table }
 
-// slotGap finds what keeps the slot from giving all events after LSN.
-func (s State) slotGap(slot Slot, fingerprint string) Gap {
+// SlotGap finds what keeps the slot from giving all events after LSN.
+func (s State) SlotGap(slot Slot, fingerprint string) Gap {
 	switch {
 	case !slot.Exists:
 		return Gapf(GapSlotGone, "slot %s is gone: it was dropped, or did not survive a failover", slot.Name)

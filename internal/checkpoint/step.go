@@ -422,7 +422,7 @@ func (s *step) keepBudget(slot Slot) bool {
 func (s *step) streamOpening(o StreamOpening) {
 	if !s.Phase.UsesSlot() {
 		s.do(CloseStream{})
-	} else if gap := s.slotGap(o.Slot, o.Fingerprint); !s.keepBudget(o.Slot) && gap.Exists() {
+	} else if gap := s.SlotGap(o.Slot, o.Fingerprint); !s.keepBudget(o.Slot) && gap.Exists() {
 		s.out.Err = gap
 	}
 }

@@ -38,10 +38,11 @@ type backend struct {
 	serverStarted string
 }
 
-const serverStartedSQL = "extract(epoch FROM pg_postmaster_start_time())::text"
+const serverStartedSQL = "extract(epoch FROM pg_catalog.pg_postmaster_start_time())::text"
 
+// identify asks in a way that poolers and replication connections allow.
 func identify(ctx context.Context, conn *pgx.Conn) (backend, error) {
-	results, err := conn.PgConn().Exec(ctx, "SELECT pg_backend_pid(), "+serverStartedSQL).ReadAll()
+	results, err := conn.PgConn().Exec(ctx, "SELECT pg_catalog.pg_backend_pid(), "+serverStartedSQL).ReadAll()
 	if err != nil {
 		return backend{}, err
 	}

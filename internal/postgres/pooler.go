@@ -2,7 +2,6 @@ package postgres
 
 import (
 	"context"
-	"strconv"
 
 	"github.com/jackc/pgx/v5"
 
@@ -13,9 +12,9 @@ import (
 // refusePooler fails if the connection goes through a pooler that shares server sessions between clients,
 // where a lock or a setting would silently pass to someone else.
 func refusePooler(ctx context.Context, conn *pgx.Conn, cfg config.Postgres) error {
-	first, err := BackendPID(ctx, conn)
+	first, err := identify(ctx, conn)
 	// A pooler gives each client a process id of its own making.
-	if err != nil || first == conn.PgConn().PID() {
+	if err != nil || first.pid == conn.PgConn().PID() {
 		return err
 	}
 	// In transaction mode, a second client's open transaction takes the server session that was just freed.
@@ -27,10 +26,10 @@ func refusePooler(ctx context.Context, conn *pgx.Conn, cfg config.Postgres) erro
 	if _, err := other.Exec(ctx, "BEGIN"); err != nil {
 		return err
 	}
-	taken, err := BackendPID(ctx, other)
+	taken, err := identify(ctx, other)
 	shared := taken == first
 	if err == nil && !shared {
-		taken, err = BackendPID(ctx, conn)
+		taken, err = identify(ctx, conn)
 		shared = taken != first
 	}
 	if _, rollbackErr := other.Exec(ctx, "ROLLBACK"); err == nil {
@@ -41,14 +40,4 @@ func refusePooler(ctx context.Context, conn *pgx.Conn, cfg config.Postgres) erro
 			"connect to Postgres directly, or through a session pool")
 	}
 	return err
-}
-
-// BackendPID asks for the server's process id, in a way that poolers and replication connections allow.
-func BackendPID(ctx context.Context, conn *pgx.Conn) (uint32, error) {
-	results, err := conn.PgConn().Exec(ctx, "SELECT pg_catalog.pg_backend_pid()").ReadAll()
-	if err != nil {
-		return 0, err
-	}
-	pid, err := strconv.ParseUint(string(results[0].Rows[0][0]), 10, 32)
-	return uint32(pid), err
 }

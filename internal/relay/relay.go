@@ -1,6 +1,6 @@
 // Package relay leads: it takes the lock, observes the database, and carries out what the state machine decides.
 //
-// Run repeats terms (term.go). A term wins the lock (election.go), brings the checkpoint into order (start.go),
+// Run repeats terms (term.go). A term wins the lock (database.go), brings the checkpoint into order (start.go),
 // and then does the work of one phase after another: stream.go, poll.go or backfill.go. Every observation goes
 // through the checkpointer (checkpointer.go). Beside that, watch.go looks at the table, the server and the slot.
 package relay

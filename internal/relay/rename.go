@@ -1,6 +1,7 @@
 package relay
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,6 +15,7 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/config"
 	"github.com/outbox-relay/outbox-relay/internal/event"
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
+	"github.com/outbox-relay/outbox-relay/internal/postgres/parked"
 	"github.com/outbox-relay/outbox-relay/internal/postgres/store"
 	"github.com/outbox-relay/outbox-relay/internal/replication"
 )
@@ -38,10 +40,7 @@ func inherit(ctx context.Context, d *database) (inherited bool, err error) {
 		return false, err
 	}
 	if i < 0 {
-		if err := checkStranded(ctx, d); err != nil {
-			return false, err
-		}
-		return false, checkBacklogs(ctx, d, sharers)
+		return false, d.session.Do(ctx, func(ctx context.Context, conn *pgx.Conn) error { return checkSharers(ctx, conn, d, sharers) })
 	}
 	former := sharers[i]
 	if err := checkHeir(ctx, d, former, slot); err != nil {
@@ -77,39 +76,26 @@ func sharesTable(d *database, other *store.Checkpoint) bool {
 	return other.Table == d.table.OID || other.Layout.Name == d.table.SQL()
 }
 
-// checkStranded fails where no slot proves that this is a stopped relay under a new name, yet that one's parked events would be overtaken.
-func checkStranded(ctx context.Context, d *database) error {
-	other, err := store.Query(ctx, d.session, func(ctx context.Context, db postgres.Querier) (string, error) {
-		return store.Stranded(ctx, db, d.cfg.Name, d.cfg.Postgres.Slot, d.table.OID)
-	})
-	if err != nil || other == "" {
-		return err
-	}
-	return event.Mistakef("relay %[1]s has the same table and postgres.slot, and parked events that this one would overtake: "+
-		"keep the name %[1]s until they are sent or discarded or, if this is a second relay, name another slot in postgres.slot", other)
-}
-
-// checkBacklogs fails where this may be a stopped relay under a new name, and a first start would leave out that one's unsent rows.
-func checkBacklogs(ctx context.Context, d *database, sharers []*store.Checkpoint) error {
-	if d.cfg.Source.Backfill != config.BackfillNone && d.cfg.Source.BackfillWhere == "" {
-		return nil
-	}
+// checkSharers fails where no slot proves that this is a stopped relay under a new name, yet it may be one,
+// and a first start would overtake that one's parked events or leave out its unsent rows.
+func checkSharers(ctx context.Context, db postgres.Querier, d *database, sharers []*store.Checkpoint) error {
+	const refusal = "relay %[1]s has the same table and postgres.slot, and %[2]s: " +
+		"keep the name %[1]s until they are sent%[3]s or, if this is a second relay, name another slot in postgres.slot"
+	leavesOut := d.table.Tracked && (d.cfg.Source.Backfill == config.BackfillNone || d.cfg.Source.BackfillWhere != "")
 	for _, other := range sharers {
-		if other.Table != d.table.OID || !d.table.Tracked || !other.Phase.UsesSnapshot() {
+		if other.Table != d.table.OID {
 			continue
 		}
-		left, err := store.Query(ctx, d.session, func(ctx context.Context, db postgres.Querier) (bool, error) {
-			if led, err := store.IsLed(ctx, db, other.Name); led || err != nil {
-				return false, err
-			}
-			return d.table.HasUnsent(ctx, db, other.Snapshot)
-		})
-		if err != nil {
-			return err
+		if stranded, err := parked.Stranded(ctx, db, other.Name); err != nil || stranded {
+			return cmp.Or(err, event.Mistakef(refusal, other.Name, "parked events that this one would overtake", " or discarded"))
 		}
-		if left {
-			return event.Mistakef("relay %[1]s has the same table and postgres.slot, and unsent rows that this one would leave out: "+
-				"keep the name %[1]s until they are sent, or set source.backfill to all or, if this is a second relay, name another slot in postgres.slot", other.Name)
+		led, err := store.IsLed(ctx, db, other.Name)
+		var unsent bool
+		if err == nil && !led && leavesOut && other.Phase.UsesSnapshot() {
+			unsent, err = d.table.HasUnsent(ctx, db, other.Snapshot)
+		}
+		if err != nil || unsent {
+			return cmp.Or(err, event.Mistakef(refusal, other.Name, "unsent rows that this one would leave out", ", or set source.backfill to all"))
 		}
 	}
 	return nil

@@ -114,15 +114,10 @@ func (m *slotManager) checkName(ctx context.Context) error {
 func (m *slotManager) whenFree(ctx context.Context, work func() error) error {
 	waiting, cancel := retry.Until(ctx, m.db.stopping)
 	defer cancel()
-	for start := time.Now(); ; {
-		err := work()
-		if !errors.Is(err, replication.ErrSlotInUse) || time.Since(start) > slotPatience {
-			return err
-		}
-		if err := retry.Sleep(waiting, slotPoll); err != nil {
-			return err
-		}
-	}
+	return (&retry.Backoff{Min: slotPoll, Max: slotPoll}).Repeat(waiting, slotPatience, func() (again bool, err error) {
+		err = work()
+		return errors.Is(err, replication.ErrSlotInUse), err
+	})
 }
 
 // probe mends the publication, and reports whether the slot can be read through it.

@@ -7,6 +7,8 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+
 	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
 	"github.com/outbox-relay/outbox-relay/internal/postgres/store"
@@ -39,7 +41,7 @@ type watcher struct {
 func (w *watcher) keepLock(ctx context.Context) error {
 	return retry.Every(ctx, watchInterval, func() error {
 		w.db.metrics.Beat()
-		return w.db.session.Ping(ctx)
+		return w.db.session.Do(ctx, func(ctx context.Context, conn *pgx.Conn) error { return conn.Ping(ctx) })
 	})
 }
 
@@ -56,7 +58,11 @@ func (w *watcher) run(ctx context.Context) error {
 }
 
 // watchTable starts over if the table was replaced or altered, or has lost its tracking, if only for a while.
+// A backfill finishes first: it would start again from nothing, and its listing may have the only copy of a dropped partition's rows.
 func (w *watcher) watchTable(ctx context.Context) error {
+	if phase := w.checkpoint.get().Phase; phase == checkpoint.BackfillBeforeScan || phase == checkpoint.BackfillBeforeStream {
+		return nil
+	}
 	same, err := store.Query(ctx, w.db.session, w.db.table.Unchanged)
 	if err == nil && same && w.checkpoint.get().TrackingHolds(w.db.setup.Table) && !w.db.setup.CatchUp {
 		same, err = store.Query(ctx, w.db.session, func(ctx context.Context, db postgres.Querier) (bool, error) {

@@ -84,11 +84,8 @@ func (c *Conn) hijack(ctx context.Context, slot Slot, s *Stream) (*pgconn.Hijack
 	if err != nil {
 		return nil, err
 	}
-	s.Timeline = system.Timeline
-	if s.PID, err = postgres.BackendPID(ctx, c.conn); err == nil {
-		err = c.enableFailover(ctx, slot)
-	}
-	if err == nil {
+	s.Timeline, s.PID = system.Timeline, c.watchdog.PID()
+	if err = c.enableFailover(ctx, slot); err == nil {
 		err = conn.SyncConn(ctx)
 	}
 	if err != nil {

@@ -1,6 +1,7 @@
 package sink
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -58,19 +59,12 @@ func ReadMarks(ctx context.Context, client *broker.Client, topic string, stored 
 // createPositionTopic looks first, so that a relay without the right to create topics can use one made for it.
 func createPositionTopic(ctx context.Context, client *broker.Client, settings config.Kafka) error {
 	name := settings.PositionTopic
-	for backoff := (retry.Backoff{Min: 10 * time.Millisecond, Max: time.Second}); ; {
+	return (&retry.Backoff{Min: 10 * time.Millisecond, Max: time.Second}).Repeat(ctx, retry.Forever, func() (again bool, err error) {
 		found, err := client.Metadata(ctx, []string{name}, false)
-		if err != nil {
-			return err
+		if err = cmp.Or(err, found.Topics[name].Err); !errors.Is(err, kafka.UnknownTopicOrPartition) {
+			return false, err
 		}
-		if !errors.Is(found[name].Err, kafka.UnknownTopicOrPartition) {
-			return found[name].Err
-		}
-		if err := client.Create(ctx, broker.PositionTopic(settings)); err != nil {
-			return err
-		}
-		if err := backoff.Wait(ctx); err != nil {
-			return err
-		}
-	}
+		err = client.Create(ctx, broker.PositionTopic(settings))
+		return err == nil, err
+	})
 }

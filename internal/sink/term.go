@@ -63,18 +63,16 @@ func beginTerm(ctx context.Context, options Options, leader Leader, parked *park
 func (t *term) takeOver(ctx context.Context, options Options, leader Leader) (marks checkpoint.Marks, err error) {
 	ctx, cancel := retry.Until(ctx, leader.Stopping)
 	defer cancel()
-	for backoff := (retry.Backoff{Min: 50 * time.Millisecond, Max: time.Second}); ; {
+	err = (&retry.Backoff{Min: 50 * time.Millisecond, Max: time.Second}).Repeat(ctx, retry.Forever, func() (again bool, err error) {
 		if err = t.fence(ctx, options); err == nil {
 			marks, err = ReadMarks(ctx, options.Client, options.Kafka.PositionTopic, t.Term, true)
 		}
-		if err == nil || event.IsMistake(err) || ctx.Err() != nil {
-			return marks, err
+		if again = err != nil && !event.IsMistake(err) && ctx.Err() == nil; again {
+			leader.Failed(err)
 		}
-		leader.Failed(err)
-		if err := backoff.Wait(ctx); err != nil {
-			return marks, err
-		}
-	}
+		return again, err
+	})
+	return marks, err
 }
 
 func (t *term) fence(ctx context.Context, options Options) (err error) {

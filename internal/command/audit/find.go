@@ -31,7 +31,7 @@ func Find(ctx context.Context, cfg *config.Config, query Query) (*Found, error) 
 	defer c.close()
 	f := finder{comparison: c, query: query, keys: map[digest]bool{}}
 	// During an outage the database alone can still say that an event is waiting or parked.
-	f.cluster, f.kafkaDown = f.kafka.Cluster(ctx, nil)
+	f.cluster, f.kafkaDown = f.kafka.Metadata(ctx, nil, false)
 	if err := f.addRows(ctx); err != nil {
 		return nil, err
 	}

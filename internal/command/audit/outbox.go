@@ -41,10 +41,7 @@ func (o *outbox) describe(ctx context.Context) (err error) {
 		return err
 	}
 	o.order = o.orderColumn()
-	if installed, err := store.Installed(ctx, o.conn); !installed || err != nil {
-		return err
-	}
-	if o.checkpoint, err = store.Load(ctx, o.conn, o.cfg.Name); err != nil {
+	if o.checkpoint, err = store.Load(ctx, o.conn, o.cfg.Name); err != nil || o.checkpoint == nil {
 		return err
 	}
 	return o.readKeyPartitions(ctx)
@@ -53,7 +50,7 @@ func (o *outbox) describe(ctx context.Context) (err error) {
 // hasTableCheckpoint reports whether the checkpoint tells of each row whether it is confirmed.
 func (o *outbox) hasTableCheckpoint() bool {
 	c := o.checkpoint
-	return o.table.Tracked && c != nil && c.Table == o.table.OID && !c.Snapshot.IsZero() && c.Backfill == ""
+	return o.table.Tracked && c != nil && c.Table == o.table.OID && c.Phase.HasFrontier()
 }
 
 // orderColumn never picks a timestamp, since a transaction that began first may lock the aggregate second.

@@ -16,7 +16,7 @@ import (
 )
 
 func (d *doctor) connectKafka(ctx context.Context) ([]Finding, error) {
-	cluster, err := d.kafka.Cluster(ctx, nil)
+	cluster, err := d.kafka.Metadata(ctx, nil, false)
 	switch {
 	case errors.Is(err, broker.ErrAuthentication):
 		return problem(Failed, "correct kafka.sasl, or the client certificate in kafka.tls", "%v", err), nil

@@ -9,6 +9,7 @@ import (
 	"github.com/outbox-relay/outbox-relay/internal/checkpoint"
 	"github.com/outbox-relay/outbox-relay/internal/event"
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
+	"github.com/outbox-relay/outbox-relay/internal/postgres/parked"
 	"github.com/outbox-relay/outbox-relay/internal/postgres/store"
 	"github.com/outbox-relay/outbox-relay/internal/sink"
 	"github.com/outbox-relay/outbox-relay/internal/sink/delivery"
@@ -78,7 +79,7 @@ func (d *doctor) checkOtherRelays(ctx context.Context) (problems []Finding, err 
 		return nil, d.stateErr
 	}
 	var relays []*store.Checkpoint
-	if problems, err = d.checkLeftParked(ctx); err == nil && d.installed && d.table.Tracked {
+	if d.installed {
 		relays, err = store.LoadAll(ctx, d.conn, d.table.OID)
 	}
 	if err != nil {
@@ -86,6 +87,17 @@ func (d *doctor) checkOtherRelays(ctx context.Context) (problems []Finding, err 
 	}
 	for _, other := range relays {
 		if other.Name == d.cfg.Name {
+			continue
+		}
+		if stranded, err := parked.Stranded(ctx, d.conn, other.Name); err != nil {
+			return nil, err
+		} else if stranded && d.checkpoint != nil && other.Slot == d.cfg.Postgres.Slot {
+			fix := fmt.Sprintf("if that was this relay's name, stop the relay and run: UPDATE outbox_relay.parked SET relay = %s WHERE relay = %s;",
+				postgres.Literal(d.cfg.Name), postgres.Literal(other.Name))
+			problems = append(problems, problem(Warned, fix,
+				"relay %s has the same table and slot and is not running, so nothing sends its parked events, which later ones may have overtaken", other.Name)...)
+		}
+		if !d.table.Tracked {
 			continue
 		}
 		since, err := d.unsentSince(ctx, other)
@@ -98,20 +110,6 @@ func (d *doctor) checkOtherRelays(ctx context.Context) (problems []Finding, err 
 		}
 	}
 	return orPassed(problems, "no other relay holds back the deletion of rows from %s", d.table.Name), nil
-}
-
-// checkLeftParked looks for parked events that a change of name has left behind.
-func (d *doctor) checkLeftParked(ctx context.Context) ([]Finding, error) {
-	if d.checkpoint == nil {
-		return nil, nil
-	}
-	other, err := store.Stranded(ctx, d.conn, d.cfg.Name, d.cfg.Postgres.Slot, d.table.OID)
-	if other == "" || err != nil {
-		return nil, err
-	}
-	fix := fmt.Sprintf("if that was this relay's name, stop the relay and run: UPDATE outbox_relay.parked SET relay = %s WHERE relay = %s;",
-		postgres.Literal(d.cfg.Name), postgres.Literal(other))
-	return problem(Warned, fix, "relay %s has the same table and slot and is not running, so nothing sends its parked events, which later ones may have overtaken", other), nil
 }
 
 // unsentSince asks the table where it can, since an idle relay leaves its checkpoint as it is.

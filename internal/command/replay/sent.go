@@ -58,7 +58,7 @@ func loadCheckpoint(ctx context.Context, conn *pgx.Conn, name string, t *table.T
 	switch {
 	case err != nil:
 		return nil, err
-	case row == nil || row.Table != t.OID || row.Snapshot.IsZero() || row.Backfill != "":
+	case row == nil || row.Table != t.OID || !row.Phase.HasFrontier():
 		return nil, fmt.Errorf("relay %s has confirmed no row of %s yet: check the name in the config, or let `outbox-relay run` catch up first", name, t.Name)
 	case row.SystemID != server.SystemID:
 		return nil, fmt.Errorf("the checkpoint of relay %s is from another cluster: run `outbox-relay recover` first", name)

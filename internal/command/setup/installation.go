@@ -147,7 +147,7 @@ func (f installation) lossRisk(ctx context.Context, conn *pgx.Conn, cfg *config.
 			fmt.Sprintf("relay %s has taken over slot %s and keeps it, so nothing shows that relay %s has sent all its events", f.successor, f.row.Slot, cfg.Name),
 			"unless it was only renamed, look for missing events with `outbox-relay audit`",
 		}
-	case f.slotInStep():
+	case f.row.Phase.UsesSlot() && !f.row.SlotGap(f.slot.Slot, f.fingerprint).Exists():
 		o.cause, err = f.unsentInSlot(ctx, conn, cfg)
 	case !f.table.Tracked:
 		o = lossRisk{fmt.Sprintf("relay %s has no slot in step with its checkpoint, so events may be unsent", cfg.Name), atGap}
@@ -168,10 +168,6 @@ func (f installation) unsentInTable(ctx context.Context, conn *pgx.Conn) (lossRi
 	}
 	cause, err := f.unsentRows(ctx, conn, "NOT "+f.table.SentSQL(f.row.Snapshot, f.row.HighSeq))
 	return lossRisk{cause, runRelay}, err
-}
-
-func (f installation) slotInStep() bool {
-	return f.row.Phase.UsesSlot() && f.slot.Exists && !f.slot.Invalid && f.slot.Confirmed <= f.row.LSN && f.fingerprint == f.row.Fingerprint
 }
 
 func (f installation) unsentRows(ctx context.Context, conn *pgx.Conn, condition string) (string, error) {

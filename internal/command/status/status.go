@@ -77,9 +77,6 @@ func Gather(ctx context.Context, db postgres.Querier, cfg *config.Config, server
 // readCheckpoint asks the state machine whether a relay that started now would stop at a gap.
 // It believes in one only if the row has not moved meanwhile: a leader's slot soon passes a row read earlier.
 func (g *gathering) readCheckpoint(ctx context.Context) error {
-	if installed, err := store.Installed(ctx, g.db); !installed || err != nil {
-		return err
-	}
 	for suspected := (checkpoint.Gap{}); ; {
 		row, err := store.Load(ctx, g.db, g.cfg.Name)
 		if row == nil || err != nil {

@@ -68,7 +68,7 @@ func Call[Res protocol.Message](ctx context.Context, c *Client, addr string, req
 	if addr == "" {
 		res, err = c.callAny(ctx, req)
 	} else {
-		res, err = c.callOnce(ctx, addr, req)
+		res, _, err = c.callOnce(ctx, addr, req)
 	}
 	typed, ok := res.(Res)
 	if err == nil && !ok {
@@ -77,35 +77,14 @@ func Call[Res protocol.Message](ctx context.Context, c *Client, addr string, req
 	return typed, err
 }
 
-// callOnce sends the request no more than once.
-func (c *Client) callOnce(ctx context.Context, addr string, req protocol.Message) (protocol.Message, error) {
-	conn, err := c.awaitTurn(ctx, addr, req.ApiKey())
-	if err != nil {
-		return nil, err
+// callOnce sends the request no more than once. It uses a pooled connection if there is one, and reports that.
+func (c *Client) callOnce(ctx context.Context, addr string, req protocol.Message) (res protocol.Message, pooled bool, err error) {
+	if err := c.throttles.wait(ctx, addr, req.ApiKey()); err != nil {
+		return nil, false, fmt.Errorf("%w at %s, whose quota throttles this client: %w", ErrUnsent, addr, err)
 	}
-	return c.call(ctx, addr, conn, req)
-}
-
-// callRepeatable tries again if a pooled connection fails, since its broker may just have restarted.
-func (c *Client) callRepeatable(ctx context.Context, addr string, req protocol.Message) (protocol.Message, error) {
-	conn, err := c.awaitTurn(ctx, addr, req.ApiKey())
-	if err != nil {
-		return nil, err
-	}
-	if conn != nil {
-		if res, err := c.call(ctx, addr, conn, req); !hungUp(err) {
-			return res, err
-		}
-	}
-	return c.call(ctx, addr, nil, req)
-}
-
-// awaitTurn waits out the broker's throttling, and then returns a pooled connection if there is one.
-func (c *Client) awaitTurn(ctx context.Context, addr string, key protocol.ApiKey) (*connection, error) {
-	if err := c.throttles.wait(ctx, addr, key); err != nil {
-		return nil, fmt.Errorf("%w at %s, whose quota throttles this client: %w", ErrUnsent, addr, err)
-	}
-	return c.pool.take(addr), nil
+	conn := c.pool.take(addr)
+	res, err = c.call(ctx, addr, conn, req)
+	return res, conn != nil, err
 }
 
 // call uses the given connection, or a new one if that is nil.
@@ -158,7 +137,11 @@ func (c *Client) callAny(ctx context.Context, req protocol.Message) (protocol.Me
 			addr := untried[0]
 			untried = untried[1:]
 			calls.Go(func() {
-				res, err := c.callRepeatable(ctx, addr, req)
+				res, pooled, err := c.callOnce(ctx, addr, req)
+				// The broker may just have restarted.
+				if pooled && hungUp(err) {
+					res, err = c.call(ctx, addr, nil, req)
+				}
 				answers <- answer{addr, res, err}
 			})
 		}

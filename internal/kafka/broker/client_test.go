@@ -68,7 +68,7 @@ func TestAnyBrokerPassesOverFrozenAndDeadOnes(t *testing.T) {
 		listen(t, func(net.Conn) {}),
 		listen(t, func(conn net.Conn) { connections.Add(1); answerMetadata(conn, 3) }))
 	for range 6 {
-		if cluster, err := c.Cluster(t.Context(), nil); err != nil || cluster.ID != "fake" {
+		if cluster, err := c.Metadata(t.Context(), nil, false); err != nil || cluster.ID != "fake" {
 			t.Fatalf("got %+v, %v", cluster, err)
 		}
 	}

@@ -38,20 +38,9 @@ type Topic struct {
 	Internal         bool
 }
 
-// Metadata asks a broker about the topics: all of them if topics is nil.
+// Metadata asks a broker about the topics: all of them if topics is nil, and none if it is empty.
 // With autoCreate, a broker that allows it starts creating the missing ones.
-func (c *Client) Metadata(ctx context.Context, topics []string, autoCreate bool) (map[string]Topic, error) {
-	cluster, err := c.Describe(ctx, topics, autoCreate)
-	return cluster.Topics, err
-}
-
-// Cluster is Metadata with the brokers as well. It creates nothing. An empty topics that is not nil asks for none.
-func (c *Client) Cluster(ctx context.Context, topics []string) (Cluster, error) {
-	return c.Describe(ctx, topics, false)
-}
-
-// Describe is Cluster, with the choice that Metadata has to have missing topics created.
-func (c *Client) Describe(ctx context.Context, topics []string, autoCreate bool) (Cluster, error) {
+func (c *Client) Metadata(ctx context.Context, topics []string, autoCreate bool) (Cluster, error) {
 	req := metadataRequest(topics)
 	req.AllowAutoTopicCreation = autoCreate
 	res, err := Send[*kmsg.MetadataResponse](ctx, c, "", req)

@@ -37,9 +37,9 @@ func offerMetadata(conn net.Conn, newest int16) {
 
 func TestATopicHasAnIDWhereTheBrokerGivesOne(t *testing.T) {
 	for newest, want := range map[int16]string{5: "", 9: "", 10: "AAAAAAAAAAAAAAAAAAAAAQ", 99: "AAAAAAAAAAAAAAAAAAAAAQ"} {
-		topics, err := client(t, listen(t, func(conn net.Conn) { offerMetadata(conn, newest) })).Metadata(t.Context(), []string{"orders"}, false)
-		if topic, found := topics["orders"]; err != nil || !found || topic.ID != want {
-			t.Errorf("up to version %d: got %+v, %v, want the id %q", newest, topics, err, want)
+		cluster, err := client(t, listen(t, func(conn net.Conn) { offerMetadata(conn, newest) })).Metadata(t.Context(), []string{"orders"}, false)
+		if topic, found := cluster.Topics["orders"]; err != nil || !found || topic.ID != want {
+			t.Errorf("up to version %d: got %+v, %v, want the id %q", newest, cluster, err, want)
 		}
 	}
 }

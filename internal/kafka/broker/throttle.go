@@ -11,6 +11,8 @@ import (
 	"github.com/segmentio/kafka-go/protocol/produce"
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/time/rate"
+
+	"github.com/outbox-relay/outbox-relay/internal/retry"
 )
 
 const (
@@ -71,10 +73,8 @@ func (t *throttles) wait(ctx context.Context, addr string, key protocol.ApiKey) 
 		return nil
 	}
 	for remaining := t.remaining(addr); remaining > 0; remaining = t.remaining(addr) {
-		select {
-		case <-time.After(remaining):
-		case <-ctx.Done():
-			return context.Cause(ctx)
+		if err := retry.Sleep(ctx, remaining); err != nil {
+			return err
 		}
 	}
 	return nil

@@ -19,7 +19,7 @@ func describe(ctx context.Context, c *broker.Client, topics []string) (broker.Cl
 	if len(topics) == 0 {
 		return broker.Cluster{}, nil
 	}
-	cluster, err := c.Cluster(ctx, topics)
+	cluster, err := c.Metadata(ctx, topics, false)
 	for name, topic := range cluster.Topics {
 		if topic.Err != nil && !errors.Is(topic.Err, kafka.LeaderNotAvailable) {
 			return broker.Cluster{}, fmt.Errorf("topic %q: %w", name, topic.Err)

@@ -18,11 +18,11 @@ import (
 func Available(ctx context.Context, c *broker.Client, topics []string) (partitions []consumer.Partition, unavailable map[string]error, err error) {
 	described, err := c.Metadata(ctx, topics, false)
 	unavailable = map[string]error{}
-	for _, name := range slices.Sorted(maps.Keys(described)) {
-		if described[name].Err != nil {
-			unavailable[name] = described[name].Err
+	for _, name := range slices.Sorted(maps.Keys(described.Topics)) {
+		if described.Topics[name].Err != nil {
+			unavailable[name] = described.Topics[name].Err
 		}
-		for index := range described[name].Leaders {
+		for index := range described.Topics[name].Leaders {
 			partitions = append(partitions, consumer.Partition{Topic: name, Index: index})
 		}
 	}

@@ -84,23 +84,18 @@ func (c *Coordinator) commit(ctx context.Context) error {
 // call repeats a request while the coordinator answers that it did nothing yet. Any other failure leaves
 // the transaction's fate unknown: a late copy of the request could then act on the next one, so none may follow.
 func (c *Coordinator) call(ctx context.Context, request func() error) error {
-	for backoff := (retry.Backoff{Min: 250 * time.Microsecond, Max: 250 * time.Millisecond}); ; {
-		var err error
+	return (&retry.Backoff{Min: 250 * time.Microsecond, Max: 250 * time.Millisecond}).Repeat(ctx, retry.Forever, func() (again bool, err error) {
 		if c.addr == "" {
 			c.addr, err = c.client.Coordinator(ctx, c.id)
 		}
 		if err == nil {
 			err = request()
 		}
-		switch code, _ := errors.AsType[kafka.Error](err); code {
-		case kafka.GroupCoordinatorNotAvailable, kafka.NotCoordinatorForGroup:
+		code, _ := errors.AsType[kafka.Error](err)
+		moved := code == kafka.GroupCoordinatorNotAvailable || code == kafka.NotCoordinatorForGroup
+		if moved {
 			c.addr = ""
-		case kafka.GroupLoadInProgress, kafka.ConcurrentTransactions:
-		default:
-			return err
 		}
-		if err := backoff.Wait(ctx); err != nil {
-			return err
-		}
-	}
+		return moved || code == kafka.GroupLoadInProgress || code == kafka.ConcurrentTransactions, err
+	})
 }

@@ -94,7 +94,7 @@ func (r *refresher) fetchID(ctx context.Context) error {
 
 // lookUp fetches metadata, and has the missing topics created.
 func (r *refresher) lookUp(ctx context.Context, names []string) (broker.Cluster, error) {
-	found, err := r.options.Client.Describe(ctx, names, r.options.NewTopic == nil)
+	found, err := r.options.Client.Metadata(ctx, names, r.options.NewTopic == nil)
 	for name, info := range found.Topics {
 		if r.options.NewTopic == nil || !errors.Is(info.Err, kafka.UnknownTopicOrPartition) {
 			continue

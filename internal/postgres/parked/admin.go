@@ -20,11 +20,7 @@ type Admin struct {
 
 // NewAdmin fails for a relay that has never run, so that a wrong name or database does not look like one with nothing parked.
 func NewAdmin(ctx context.Context, conn *pgx.Conn, relay string) (*Admin, error) {
-	var row *store.Checkpoint
-	installed, err := store.Installed(ctx, conn)
-	if installed && err == nil {
-		row, err = store.Load(ctx, conn, relay)
-	}
+	row, err := store.Load(ctx, conn, relay)
 	if row == nil && err == nil {
 		err = fmt.Errorf("relay %s has never run in this database, so it has parked nothing: check name and postgres.url", relay)
 	}

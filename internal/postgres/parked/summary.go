@@ -10,6 +10,7 @@ import (
 
 	"github.com/outbox-relay/outbox-relay/internal/event"
 	"github.com/outbox-relay/outbox-relay/internal/postgres"
+	"github.com/outbox-relay/outbox-relay/internal/postgres/store"
 )
 
 // Summary sums up a relay's parked events.
@@ -69,4 +70,14 @@ func Summarize(ctx context.Context, db postgres.Querier, relay string) (summary 
 		return summary, fmt.Errorf("count parked events: %w", err)
 	}
 	return summary, nil
+}
+
+// Stranded reports whether a relay has parked events and is not running.
+func Stranded(ctx context.Context, db postgres.Querier, relay string) (bool, error) {
+	summary, err := Summarize(ctx, db, relay)
+	if err != nil || summary.Count == 0 {
+		return false, err
+	}
+	led, err := store.IsLed(ctx, db, relay)
+	return !led, err
 }

@@ -59,8 +59,11 @@ SELECT name, outbox_table::oid, system_id, generation, coalesce(lsn - '0/0', 0),
        waiting_for, slot_owned, gap_kind, gap_cause, layout, backfill_rows, ` + phaseSQL + `, ` + guardedSQL + `
 FROM outbox_relay.checkpoint`
 
-// Load returns the relay's row, or nil if it has none.
+// Load returns the relay's row, or nil if it has none or there is no schema. It fails for a schema of another version.
 func Load(ctx context.Context, db postgres.Querier, name string) (*Checkpoint, error) {
+	if installed, err := Installed(ctx, db); !installed || err != nil {
+		return nil, err
+	}
 	rows, _ := db.Query(ctx, selectCheckpoint+" WHERE name = $1", name)
 	row, err := pgx.CollectOneRow(rows, scanCheckpoint)
 	if errors.Is(err, pgx.ErrNoRows) {

@@ -19,23 +19,6 @@ func SlotSharers(ctx context.Context, db postgres.Querier, name, slot string) ([
 	return all, Explain(err, "read the checkpoints")
 }
 
-// Stranded names a relay that is not running and has parked events, with the same table and slot name as the given one.
-// It is empty if there is none.
-func Stranded(ctx context.Context, db postgres.Querier, name, slot string, table uint32) (string, error) {
-	rows, _ := db.Query(ctx, `SELECT name FROM outbox_relay.checkpoint WHERE name <> $1 AND slot = $2 AND outbox_table::oid = $3
-		AND EXISTS (SELECT FROM outbox_relay.parked WHERE relay = name) ORDER BY name`, name, slot, table)
-	others, err := pgx.CollectRows(rows, pgx.RowTo[string])
-	if err != nil {
-		return "", Explain(err, "look for parked events under other names")
-	}
-	for _, other := range others {
-		if led, err := IsLed(ctx, db, other); !led {
-			return other, err
-		}
-	}
-	return "", nil
-}
-
 // Rename gives all that a relay has stored to another name, in one transaction. It fails with ErrLed while the former runs.
 func Rename(ctx context.Context, conn *pgx.Conn, former, name string) error {
 	statements := []string{

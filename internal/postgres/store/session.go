@@ -152,11 +152,6 @@ func (s *Session) TryLock(ctx context.Context) (locked bool, err error) {
 	return locked, Explain(err, "try the lock")
 }
 
-// Ping succeeds only while the session, and so its lock, lasts.
-func (s *Session) Ping(ctx context.Context) error {
-	return s.Do(ctx, func(ctx context.Context, conn *pgx.Conn) error { return conn.Ping(ctx) })
-}
-
 // holderSQL selects the process that holds the lock whose key is $1.
 const holderSQL = `SELECT pid FROM pg_locks WHERE locktype = 'advisory' AND granted AND objsubid = 1
 	AND database = (SELECT oid FROM pg_database WHERE datname = current_database())

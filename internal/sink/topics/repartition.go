@@ -78,7 +78,7 @@ func findTopic(ctx context.Context, conn *pgx.Conn, cfg *config.Config, name str
 	}
 	client := broker.NewClient(cfg.Kafka)
 	defer client.Close()
-	cluster, err := client.Cluster(ctx, []string{name})
+	cluster, err := client.Metadata(ctx, []string{name}, false)
 	if err == nil {
 		err = cluster.Topics[name].Err
 	}

@@ -84,7 +84,7 @@ func (w *Watcher) Survey(ctx context.Context, client *broker.Client, moved func(
 		names := w.names()
 		if len(names) > 0 {
 			// The sink reports an outage, once it has something to send.
-			cluster, _ := client.Cluster(ctx, names)
+			cluster, _ := client.Metadata(ctx, names, false)
 			if err := w.Observe(ctx, cluster); err != nil && ctx.Err() == nil {
 				return err
 			}

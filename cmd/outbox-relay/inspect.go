@@ -3,6 +3,7 @@ package main
 import (
 	"github.com/spf13/cobra"
 
+	"github.com/outbox-relay/outbox-relay/internal/command/doctor"
 	"github.com/outbox-relay/outbox-relay/internal/command/status"
 )
 
@@ -15,5 +16,17 @@ func (a *app) statusCommand() *cobra.Command {
 		Example: "  outbox-relay status --config relay.yaml",
 		Args:    cobra.NoArgs,
 		RunE:    reporting(a, status.Read),
+	}
+}
+
+func (a *app) doctorCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "doctor",
+		Short: "Check the config against Postgres and Kafka, and say how to fix what is wrong",
+		Long: "Doctor changes nothing, and is safe beside a running relay. Run it where the relay runs, with the relay's config.\n" +
+			"It exits 1 if a check fails. Warnings are risks, and leave the exit code at 0.",
+		Example: "  outbox-relay doctor --config relay.yaml",
+		Args:    cobra.NoArgs,
+		RunE:    reporting(a, doctor.Run),
 	}
 }
