@@ -32,7 +32,7 @@ dist: build ## Build archives, .deb packages and checksums into dist/; takes PLA
 demo: ## Run the hospital under examples/ on real Postgres and Kafka, and clean up
 	@cd test && go run ./demo
 
-test: ## Run all tests, on real Postgres and Kafka, with the race detector
+test: ## Run all tests, on real Postgres and Kafka; RACE=1 gives every relay in them the race detector
 	@git cat-file -e '$(RELEASED)^{commit}' 2>/dev/null || echo 'The upgrade tests build the released relay from git history. This copy has none, so they cannot run.'
 	@status=0; for module in $(MODULES); do (cd $$module && $(TEST) ./...) || status=1; done; exit $$status
 

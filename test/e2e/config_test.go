@@ -21,7 +21,7 @@ func assertMistake(t *testing.T, result bed.Result, parts ...string) {
 
 func TestConfigMistakeIsOneLine(t *testing.T) {
 	t.Parallel()
-	binary, unused := bed.RaceBinary(t), bed.FreeAddr(t)
+	binary, unused := testedBinary(t), bed.FreeAddr(t)
 	valid := "name: orders\npostgres:\n  url: postgres://app:" + configSecret + "@" + unused + "/app\nkafka:\n  brokers: [" + unused + "]\n"
 	for name, c := range map[string]struct{ file, variable, want string }{
 		"misspelt key":     {file: valid + "  compressor: gzip\n", want: "line 6: unknown key kafka.compressor: did you mean kafka.compression?"},

@@ -1,4 +1,4 @@
-// Package e2e tests the built relay, with the race detector, on real Postgres and Kafka.
+// Package e2e tests the built relay on real Postgres and Kafka. With RACE=1, the relay has the race detector.
 //
 // A test reads like this:
 //

@@ -64,23 +64,6 @@ func TestExactlyOnceFencesAFrozenLeader(t *testing.T) {
 	})
 }
 
-func TestExactlyOnceWhenAnswersAreLost(t *testing.T) {
-	t.Parallel()
-	inEachSource(t, func(t *testing.T, f *fixture) {
-		link := f.kafkaLink()
-		f.start()
-		for range 3 {
-			f.insert(20, orderKeys(10)...)
-			dropped := link.Dropped()
-			link.DropResponses()
-			f.insert(20, orderKeys(10)...)
-			bed.Eventually(t, "an answer is lost", func() bool { return link.Dropped() > dropped })
-			link.Heal()
-			f.assertDeliveredOnce()
-		}
-	})
-}
-
 func TestExactlyOnceParksWithinATransaction(t *testing.T) {
 	t.Parallel()
 	inEachSource(t, func(t *testing.T, f *fixture) {

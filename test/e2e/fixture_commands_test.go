@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"encoding/json"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -55,9 +56,18 @@ func (f *fixture) relayAllAndStop() {
 	relay.Stop()
 }
 
-// binaryFor leaves out the race detector for a command that does its work on one goroutine, as it would cost ten times the CPU.
+// testedBinary has the race detector only if RACE is set, as that costs the relay five times the CPU.
+func testedBinary(t *testing.T) bed.Binary {
+	t.Helper()
+	if os.Getenv("RACE") != "" {
+		return bed.RaceBinary(t)
+	}
+	return bed.ReleaseBinary(t)
+}
+
+// binaryFor leaves out the race detector for a command that does its work on one goroutine.
 func (f *fixture) binaryFor(command string) bed.Binary {
-	if f.binary == bed.RaceBinary(f.t) && slices.Contains([]string{"init", "status", "parked", "teardown"}, command) {
+	if f.binary == testedBinary(f.t) && slices.Contains([]string{"init", "status", "parked", "teardown"}, command) {
 		return bed.ReleaseBinary(f.t)
 	}
 	return f.binary

@@ -33,7 +33,7 @@ func setupOn(t *testing.T, postgres *bed.Postgres, cluster *bed.Kafka) *fixture 
 	t.Helper()
 	name := bed.Name("relay")
 	f := &fixture{
-		t: t, name: name, topic: "outbox.event." + name, binary: bed.RaceBinary(t),
+		t: t, name: name, topic: "outbox.event." + name, binary: testedBinary(t),
 		db: postgres.NewDatabase(t), cluster: cluster, kafka: cluster.Client(t), events: newLedger(),
 	}
 	f.config = bed.Config{"name": name, "postgres.url": f.db.URL(), "kafka.brokers": cluster.Addrs(), "kafka.create_topics": true}

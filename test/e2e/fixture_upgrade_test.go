@@ -28,7 +28,7 @@ func setupReleased(t *testing.T) *fixture {
 	return f
 }
 
-func (f *fixture) upgrade() { f.binary = bed.RaceBinary(f.t) }
+func (f *fixture) upgrade() { f.binary = testedBinary(f.t) }
 
 // useOwningRole makes commands from now on log in as a role that owns the database and any outbox, but is no superuser.
 func (f *fixture) useOwningRole() {

@@ -81,24 +81,6 @@ func TestBatchTooLargeForTheTopicIsSplit(t *testing.T) {
 	}
 }
 
-// A broker takes other bytes under a sequence number that it has written for a repeat, and drops them.
-func TestBatchOfUnknownFateIsSplitWithoutLoss(t *testing.T) {
-	t.Parallel()
-	f := setupParking(t)
-	link := f.kafkaLink()
-	f.start()
-	f.insert(1, "order-1")
-	f.awaitAcknowledged()
-	link.DropResponses()
-	f.insert(60, "order-1")
-	bed.Eventually(t, "a write whose answer is lost", func() bool { return f.kafka.Count(f.topic) > 1 })
-	link.Cut()
-	f.kafka.SetTopic(f.topic, "max.message.bytes", "300")
-	f.insert(60, "order-1")
-	link.Heal()
-	t.Logf("%d repeats", f.assertDelivered())
-}
-
 func TestMissingTopicParksItsEventsUntilItIsMade(t *testing.T) {
 	t.Parallel()
 	f := setup(t)

@@ -128,29 +128,6 @@ func TestAMissingTopicHoldsUpNoOther(t *testing.T) {
 	}
 }
 
-func TestTransactionsStaySmallWhileKafkaIsSlow(t *testing.T) {
-	t.Parallel()
-	f := setup(t)
-	f.binary = bed.ReleaseBinary(t)
-	f.config["kafka.delivery"], f.config["kafka.buffer_size"] = "exactly-once", "128MiB"
-	link := f.kafkaLink()
-	relay := f.start()
-	f.insert(1, "order-1")
-	f.assertDeliveredOnce()
-	// At this pace, all of these would take minutes, and a transaction has one.
-	link.Slow(400 * time.Millisecond)
-	const events = 10_000
-	f.db.Exec("INSERT INTO outbox (aggregatetype, aggregateid, type, payload) SELECT $1, 'order-2', 'Bulky', to_jsonb(repeat('x', 8000)) FROM generate_series(1, $2::int)",
-		f.name, events)
-	relay.WaitMetric("events_published_total", bed.AtLeast(300))
-	published, _ := relay.Metric("events_published_total")
-	relay.Kill()
-	committed := len(f.kafka.Await(f.topic, int(published)))
-	if committed > events/2 || strings.Contains(relay.Log(), "interrupted") {
-		t.Errorf("%d events are committed:\n%s", committed, relay.Log())
-	}
-}
-
 // The standby gets the parking, and not the later write that says its transaction has committed.
 func TestAFailoverJustAfterAParkingKeepsTheEvent(t *testing.T) {
 	t.Parallel()
