@@ -70,11 +70,11 @@ func (t *Table) Relabel(ctx context.Context, tx pgx.Tx, sent string) error {
 	return t.explainRewrite(err)
 }
 
-// CheckLabels fails if rows carry transaction ids that this cluster has not reached, as after a restore:
-// no snapshot would see them. It also reports whether any row has txid 0, which no scan yields.
+// CheckLabels fails if rows carry transaction ids that have not ended in this cluster, as after a restore:
+// later rows would overtake them. It also reports whether any row has txid 0, which no scan yields.
 func (r *Reader) CheckLabels(ctx context.Context) (inherited bool, err error) {
 	t := r.table
-	ahead := t.TxIDSQL() + " >= (SELECT pg_snapshot_xmax(pg_current_snapshot())::text::bigint)"
+	ahead := fmt.Sprintf("%[1]s >= (SELECT pg_snapshot_xmin(pg_current_snapshot())::text::bigint) AND NOT pg_visible_in_snapshot(%[1]s::text::xid8, pg_current_snapshot())", t.TxIDSQL())
 	var foreign bool
 	err = r.conn.QueryRow(ctx, "SELECT EXISTS (SELECT"+r.from(t.TxIDSQL()+" = 0")+"), EXISTS (SELECT"+r.from(ahead)+")").Scan(&inherited, &foreign)
 	if err != nil {

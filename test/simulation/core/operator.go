@@ -16,12 +16,14 @@ type decision struct {
 	backfill bool
 	// before has the rows that were written before it, and inSlot those that the slot could give then.
 	before, inSlot pg.Events
+	// noSlot says that recover found none, so that one which appears later is not the one it decided on.
+	noSlot bool
 }
 
 func (w *world) recover(backfill bool) {
 	w.crash()
 	inSlot, _ := w.db.InSlot(0)
-	w.term = newTerm(w, &decision{backfill, w.db.Written(), inSlot})
+	w.term = newTerm(w, &decision{backfill: backfill, before: w.db.Written(), inSlot: inSlot})
 }
 
 // settle ends the faults, and has the operator follow the relay's advice until all is delivered.

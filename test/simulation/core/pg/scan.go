@@ -85,7 +85,8 @@ func (db *Database) Relabel(sent checkpoint.Frontier) {
 	}
 }
 
-// ForeignLabels returns the rows whose txid this cluster has not reached.
+// ForeignLabels returns the rows whose txid has not ended in this cluster.
 func (db *Database) ForeignLabels() Events {
-	return db.Select(func(r *Row) bool { return r.TxID > db.lastEnded })
+	now := db.Snapshot()
+	return db.Select(func(r *Row) bool { return !now.Sees(r.TxID) })
 }
