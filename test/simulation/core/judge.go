@@ -112,7 +112,7 @@ func (j *judge) stored(observation checkpoint.Observation) {
 // leavingSlot checks that a leader which gives up its slot finds the slot's events in the table.
 func (j *judge) leavingSlot(observation checkpoint.Observation) {
 	inSlot, _ := j.world.db.InSlot(0)
-	if only := j.owed() & inSlot &^ j.world.db.Kept(); only != 0 {
+	if only := j.owed() & inSlot &^ j.world.db.Kept(); only != 0 && !j.world.mayLeaveSlot(observation) {
 		violated("lost: after %T the relay does without a slot that alone has events %v", observation, list(only))
 	}
 }

@@ -131,6 +131,13 @@ func (w *world) droppingPartition(key int) {
 	w.excused.loss |= rows
 }
 
+// mayLeaveSlot holds where a partitioned table switches to polling, as its config asks. A partition that is dropped at
+// that moment is like one that is dropped a moment later: the scan stops at a gap (tables.md, "Partitioned tables").
+func (w *world) mayLeaveSlot(observation checkpoint.Observation) bool {
+	_, idle := observation.(checkpoint.Idle)
+	return idle && w.db.Table.Kind == pg.Partitioned
+}
+
 // phaseChanged excuses repeats at a switch between streaming and polling (guarantees.md, "Exactly-once"),
 // and the rows that a plain table's slot lacks as the relay attaches it, if they are deleted or not yet committed.
 func (w *world) phaseChanged(from, to checkpoint.Phase) {
