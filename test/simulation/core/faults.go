@@ -102,6 +102,9 @@ var faults = []*verb{
 // strangersSlot has somebody else take the slot's name. While the relay has a claim on that, nothing tells a pgoutput slot from its own.
 func (w *world) strangersSlot(kind int) {
 	if w.db.CommitAll(); kind == 0 && !w.db.Slot.Exists {
+		if w.term != nil && w.term.recovery != nil {
+			w.term.recovery.slotReplaced = true
+		}
 		w.judge.allow(checkpoint.GapPublication)
 		w.db.EnsurePublication()
 	}

@@ -65,7 +65,7 @@ func (w *world) deciding(t *term) {
 	w.excused.repeat |= w.db.Written()
 	w.excused.alteration |= w.db.Written()
 	inSlot, _ := w.db.InSlot(0)
-	if !stored.Phase.UsesSlot() || w.db.Slot.Strangers || t.recovery.noSlot {
+	if !stored.Phase.UsesSlot() || w.db.Slot.Strangers || t.recovery.slotReplaced {
 		inSlot = 0
 	}
 	inDoubt := stored.Phase.UsesSnapshot() && w.judge.hasCause(checkpoint.GapSequenceAltered, checkpoint.GapSequenceRewound, checkpoint.GapColumnReplaced)

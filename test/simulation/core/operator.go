@@ -16,8 +16,8 @@ type decision struct {
 	backfill bool
 	// before has the rows that were written before it, and inSlot those that the slot could give then.
 	before, inSlot pg.Events
-	// noSlot says that recover found none, so that one which appears later is not the one it decided on.
-	noSlot bool
+	// slotReplaced says that somebody has made a slot of that name since, which is not the one that it decided on.
+	slotReplaced bool
 }
 
 func (w *world) recover(backfill bool) {

@@ -66,7 +66,6 @@ func (t *term) start() error {
 		if gap, err := t.state.GapToRecover(t.setup, survey); err == nil {
 			t.world.judge.reported(gap, &t.state)
 		}
-		t.recovery.noSlot = !survey.Slot.Exists
 		return t.observe(&t.work, checkpoint.Recovered{Survey: survey, Backfill: t.recovery.backfill})
 	})
 	return nil
