@@ -1,6 +1,7 @@
 package relay
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -97,9 +98,15 @@ func locateSlot(ctx context.Context, d *database, began *checkpoint.Began) error
 		}
 		slog.Info("taking over an existing slot where it stands", "slot", slot.Name, "lsn", slot.Confirmed.String())
 	}
+	if began.Fingerprint, err = store.Query(ctx, d.session, d.publication.Ensure); err != nil {
+		return err
+	}
+	// The publication goes by name, so the fingerprint would hide a table that has just taken this one's place.
+	if same, err := store.Query(ctx, d.session, d.table.Unchanged); !same {
+		return cmp.Or(err, checkpoint.ErrTableChanged)
+	}
 	began.LSN = slot.Confirmed
-	began.Fingerprint, err = store.Query(ctx, d.session, d.publication.Ensure)
-	return err
+	return nil
 }
 
 func checkAdoptable(ctx context.Context, d *database, slot replication.Slot) error {

@@ -85,10 +85,6 @@ func (d *database) readSlot(ctx context.Context, name string) (replication.Slot,
 	})
 }
 
-func (d *database) fingerprint(ctx context.Context) (string, error) {
-	return store.Query(ctx, d.session, d.publication.Fingerprint)
-}
-
 func (d *database) openReader(ctx context.Context) (reader *table.Reader, err error) {
 	if d.reader == nil {
 		d.reader, err = table.OpenReader(ctx, d.cfg, d.table)

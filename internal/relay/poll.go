@@ -162,6 +162,6 @@ func (p *poller) switchToStreaming(ctx context.Context, ready checkpoint.SlotRea
 	if err != nil {
 		return err
 	}
-	ready.Frontier = p.source.Frontier()
+	ready.Frontier = p.source.Frontier
 	return p.checkpoint.note(ctx, ready)
 }

@@ -40,7 +40,7 @@ func (r *relations) bind(ctx context.Context, relation *decode.Message) (_ event
 		return nil, err
 	}
 	// Checking here keeps later events from overtaking a hole.
-	fingerprint, err := r.db.fingerprint(ctx)
+	fingerprint, err := store.Query(ctx, r.db.session, r.db.publication.Fingerprint)
 	if err == nil {
 		err = r.checkpoint.note(ctx, checkpoint.PublicationSeen{Fingerprint: fingerprint})
 	}

@@ -94,7 +94,7 @@ func (s *streamer) checkSlot(ctx context.Context) (replication.Slot, error) {
 	if err != nil {
 		return slot, err
 	}
-	fingerprint, err := s.db.fingerprint(ctx)
+	fingerprint, err := store.Query(ctx, s.db.session, s.db.publication.Fingerprint)
 	if err != nil {
 		return slot, err
 	}

@@ -34,16 +34,16 @@ type Source struct {
 	// OnWait is given words that complete "waiting for" while a query is slow, and none after that.
 	OnWait func(what string)
 
-	publish event.Publish
-	// The output has confirmed the rows that frontier sees.
-	frontier checkpoint.Frontier
+	// Frontier, which Resume sets, sees the rows that the output has confirmed.
+	Frontier checkpoint.Frontier
+	publish  event.Publish
 	// unsaved says that the checkpoint still shows the last scan as under way. Storing the next one will make up for that.
 	unsaved bool
 }
 
 // Resume starts from a stored state, and finishes its scan if it has one. Another snapshot would give those rows in another order.
 func (s *Source) Resume(ctx context.Context, state checkpoint.State) (err error) {
-	s.frontier = state.Frontier
+	s.Frontier = state.Frontier
 	if s.publish, err = s.Out.Bind(s.Reader.columns); err != nil || state.ScanTo.Snapshot.IsZero() {
 		return err
 	}
@@ -54,22 +54,19 @@ func (s *Source) Resume(ctx context.Context, state checkpoint.State) (err error)
 	if err != nil {
 		return err
 	}
-	s.frontier, s.unsaved = state.ScanTo, true
+	s.Frontier, s.unsaved = state.ScanTo, true
 	return s.Save(ctx)
 }
 
-// Frontier sees the rows that the output has confirmed.
-func (s *Source) Frontier() checkpoint.Frontier { return s.frontier }
-
 // Advance publishes the rows between the frontier and to, waits until they are confirmed, and reports whether there were any.
 func (s *Source) Advance(ctx context.Context, to checkpoint.Frontier) (found bool, err error) {
-	if s.frontier.Snapshot.Covers(to.Snapshot) {
+	if s.Frontier.Snapshot.Covers(to.Snapshot) {
 		return false, nil
 	}
 	var scan *Scan
 	err = retry.WithBackground(ctx, func(ctx context.Context) (err error) {
-		if scan, err = s.Reader.Scan(ctx, s.frontier.Snapshot, to.Snapshot, checkpoint.FromStart); err == nil && scan.Total > 0 {
-			to.HighSeq, err = s.Reader.CheckOrder(ctx, s.frontier.Snapshot, to.Snapshot, to.HighSeq)
+		if scan, err = s.Reader.Scan(ctx, s.Frontier.Snapshot, to.Snapshot, checkpoint.FromStart); err == nil && scan.Total > 0 {
+			to.HighSeq, err = s.Reader.CheckOrder(ctx, s.Frontier.Snapshot, to.Snapshot, to.HighSeq)
 		}
 		return err
 	}, s.reportSlowQuery)
@@ -77,7 +74,7 @@ func (s *Source) Advance(ctx context.Context, to checkpoint.Frontier) (found boo
 		return false, err
 	}
 	if scan.Total > 0 {
-		state, err := s.Observe(ctx, checkpoint.ScanStarting{From: s.frontier, To: to})
+		state, err := s.Observe(ctx, checkpoint.ScanStarting{From: s.Frontier, To: to})
 		if err == nil {
 			err = s.publishScan(ctx, scan, state.Generation)
 		}
@@ -86,14 +83,14 @@ func (s *Source) Advance(ctx context.Context, to checkpoint.Frontier) (found boo
 		}
 		s.unsaved = true
 	}
-	s.frontier = checkpoint.Frontier{Snapshot: to.Snapshot, HighSeq: max(s.frontier.HighSeq, to.HighSeq)}
+	s.Frontier = checkpoint.Frontier{Snapshot: to.Snapshot, HighSeq: max(s.Frontier.HighSeq, to.HighSeq)}
 	return scan.Total > 0, nil
 }
 
 // Save stores the frontier, if rows were published since that was last done.
 func (s *Source) Save(ctx context.Context) (err error) {
 	if s.unsaved {
-		_, err = s.Observe(ctx, checkpoint.Scanned{To: s.frontier})
+		_, err = s.Observe(ctx, checkpoint.Scanned{To: s.Frontier})
 		s.unsaved = err != nil
 	}
 	return err

@@ -147,6 +147,9 @@ func (t *term) locate(began *checkpoint.Began) error {
 }
 
 func (t *term) locateSlot(began *checkpoint.Began) error {
+	if !t.table.Same(t.db.Table) {
+		return checkpoint.ErrTableChanged
+	}
 	slot := t.db.ReadSlot()
 	switch {
 	case !slot.Exists:
