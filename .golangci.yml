@@ -36,6 +36,7 @@ linters:
           allow:
             - bytes$
             - cmp$
+            - context$
             - encoding/base64$
             - encoding/binary$
             - encoding/hex$
