@@ -31,7 +31,8 @@ func TestReplaySelectsAndKeepsOrder(t *testing.T) {
 	f.start()
 	old, recent := f.insert(3, "order-1"), f.insert(2, "order-1", "it's order-2")
 	f.db.Exec("UPDATE outbox SET created_at = '2020-01-01 12:00Z' WHERE id = ANY ($1::uuid[])", old)
-	f.db.Await("SELECT scan_to IS NULL AND high_seq = 7 FROM outbox_relay.checkpoint")
+	f.awaitSnapshot()
+	f.db.Await("SELECT scan_to IS NULL FROM outbox_relay.checkpoint")
 	const position = "SELECT concat_ws(' ', generation, snapshot, high_seq) FROM outbox_relay.checkpoint"
 	before := bed.Value[string](f.db, position)
 
